@@ -1,0 +1,38 @@
+"""Tests and docstring examples run in float64, unless they ask for both precisions."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import mtjax
+
+jax.config.update("jax_enable_x64", True)
+
+
+@pytest.fixture(autouse=True)
+def _example_names(doctest_namespace):
+    doctest_namespace.update(mtjax=mtjax, jax=jax, jnp=jnp, np=np, eqx=eqx)
+
+
+@pytest.fixture(params=["float64", "float32"])
+def tol(request):
+    """Run the test with and without float64, and give it a relative tolerance to suit."""
+    wide = request.param == "float64"
+    with jax.enable_x64(wide):
+        yield 1e-8 if wide else 2e-3
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one with each compilation."""
+    events = []
+
+    def listen(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,0 +1,70 @@
+"""Working through many samples in bounded memory and with few compilations."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from ._inputs import Data
+from ._jit import is_concrete, is_eager, jit
+
+Model = TypeVar("Model")
+
+_SIZES = (8, 256, 4096)
+_CHUNK_ENTRIES = 2**24
+
+
+def chunk_size(width: int) -> int:
+    """How many samples to take at once, when each takes `width` numbers."""
+    return max(1, _CHUNK_ENTRIES // max(width, 1))
+
+
+def split(tree: PyTree, size: int) -> PyTree:
+    """Cut the first axis into equal chunks of at most `size`, repeating the last sample."""
+
+    def cut(array: Array) -> Array:
+        count = -(-len(array) // size)
+        length = -(-len(array) // count)
+        padding = [(0, count * length - len(array))] + [(0, 0)] * (array.ndim - 1)
+        return jnp.pad(array, padding, "edge").reshape(count, length, *array.shape[1:])
+
+    return jax.tree.map(cut, tree)
+
+
+def map_chunks(function: Callable[[Any], Array], tree: PyTree, size: int) -> Array:
+    """Apply a function of a batch to chunks of it. Reverse mode keeps one chunk at a time."""
+    samples = len(jax.tree.leaves(tree)[0])
+    if samples <= size:
+        return function(tree)
+    values = jax.lax.map(jax.checkpoint(function), split(tree, size))
+    return values.reshape(-1, *values.shape[2:])[:samples]
+
+
+@jit("function", "size")
+def _apply(function: Callable[[Any, Any], Array], model: Any, batch: PyTree, size: int) -> Array:
+    return map_chunks(lambda chunk: function(model, chunk), batch, size)
+
+
+def in_batches(
+    function: Callable[[Model, Any], Array], model: Model, batch: PyTree[Data], width: int
+) -> Array:
+    """`function(model, batch)`, where a sample takes `width` numbers of working memory.
+
+    Concrete input is padded to one of three sizes and trimmed on the host, so a new batch size
+    compiles nothing.
+    """
+    sizes = [min(size, chunk_size(width)) for size in _SIZES]
+    samples = len(jax.tree.leaves(batch)[0])
+    if samples == 0 or not (is_eager() and is_concrete(batch)):
+        return _apply(function, model, batch, sizes[-1])
+    pieces, start = [], 0
+    while (left := samples - start) > 0:
+        size = sizes[0] if left <= 4 * sizes[0] else sizes[1] if left < sizes[2] else sizes[2]
+        # Repeating the last sample pads with input that is known to be valid.
+        rows = np.minimum(np.arange(start, start + size), samples - 1)
+        pieces.append(_apply(function, model, jax.tree.map(lambda a, r=rows: a[r], batch), size))
+        start += size
+    return jax.device_put(np.concatenate(pieces)[:samples])

@@ -1,0 +1,170 @@
+"""From what users pass to checked arrays. Concrete data is checked on the host, uncompiled."""
+
+import numbers
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+
+from ._jit import is_concrete
+
+Data = np.ndarray | jax.Array
+Names = tuple[Hashable, ...] | None
+
+
+def as_array(name: str, value: Any) -> Data:
+    """A real NumPy array, or a traced one. Masked entries become NaN."""
+    if scipy.sparse.issparse(value):
+        raise TypeError(f"`{name}` is a sparse matrix; pass `{name}.toarray()`.")
+    if value is None:
+        raise TypeError(f"`{name}` is None; pass an array of numbers.")
+    if isinstance(value, np.ma.MaskedArray):
+        value = np.where(np.ma.getmaskarray(value), np.nan, value.data)
+    try:
+        array = np.asarray(value)
+    except jax.errors.TracerArrayConversionError:
+        array = jnp.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"`{name}` is ragged; give every sample the same shape.") from error
+    if array.dtype == object:
+        return _from_objects(name, np.asarray(array))
+    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
+        raise TypeError(f"`{name}` has dtype {array.dtype}; convert it to real numbers.")
+    return array
+
+
+def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
+    kinds = numbers.Number | np.bool_
+    if bad := {kind for kind in set(map(type, array.flat)) if not issubclass(kind, kinds)}:
+        index = next(index for index, entry in np.ndenumerate(array) if type(entry) in bad)
+        raise ValueError(
+            f"{_place(name, index)} is {array[index]!r}, which is not a number; "
+            "convert it, fill it in or drop that sample."
+        )
+    return array.astype(float)
+
+
+def as_parameter(name: str, value: Any) -> Data:
+    """A numeric setting as a float array, so that a new value does not compile anew."""
+    array = as_array(name, value)
+    if is_concrete(array) or not jnp.issubdtype(array.dtype, jnp.floating):
+        array = array.astype(float)
+    require(name, array, finite(array), "pass a finite number")
+    return array
+
+
+def as_nonnegative(name: str, value: Any) -> Data:
+    """A setting that is one number, zero or more."""
+    array = as_parameter(name, value)
+    if array.ndim:
+        raise ValueError(f"`{name}` must be one number, but has shape {array.shape}.")
+    require(name, array, array >= 0, "it cannot be negative")
+    return array
+
+
+def as_count(name: str, value: Any, least: int = 1) -> int:
+    """A setting that is a size."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"`{name}` must be a Python integer, not {value!r}.")
+    if int(value) < least:
+        raise ValueError(f"`{name}` must be at least {least}, not {value}.")
+    return int(value)
+
+
+def float_type(*arrays: Data) -> np.dtype:
+    """The widest float type among the arrays, at least float32 and at most what JAX allows."""
+    floats = [array.dtype for array in arrays if jnp.issubdtype(array.dtype, jnp.floating)]
+    narrow = floats and max(dtype.itemsize for dtype in floats) <= 4
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float32 if narrow else np.float64))
+
+
+def cast(name: str, array: Data, dtype: np.dtype) -> Data:
+    """The array in the given float type, which must be able to hold it."""
+    if not isinstance(array, np.ndarray):
+        return array.astype(dtype)
+    try:
+        with np.errstate(over="raise"):
+            return array.astype(dtype, copy=False)
+    except FloatingPointError:
+        raise ValueError(f"`{name}` is too large for float32. {_USE_FLOAT64}") from None
+
+
+def finite(array: Data) -> Data:
+    return np.isfinite(array) if isinstance(array, np.ndarray) else jnp.isfinite(array)
+
+
+def _place(name: str, index: tuple[int, ...]) -> str:
+    return f"`{name}[{', '.join(map(str, index))}]`" if index else f"`{name}`"
+
+
+def require(name: str, array: Data, good: Any, remedy: str) -> None:
+    """Name the first entry that is not good. Traced input is left to the fit's status."""
+    if is_concrete(array, good) and not np.all(good):
+        index = np.unravel_index(np.argmin(np.broadcast_to(good, array.shape)), array.shape)
+        raise ValueError(f"{_place(name, tuple(map(int, index)))} is {array[index]}; {remedy}.")
+
+
+def require_same_samples(x: Data, y: Data) -> int:
+    """The number of samples, which both arrays must have on their first axis."""
+    for name, array in (("x", x), ("y", y)):
+        if array.ndim == 0 or array.size == 0:
+            raise ValueError(
+                f"`{name}` has shape {array.shape}; it needs at least one sample on its first "
+                "axis, and no empty axis."
+            )
+    if len(x) != len(y):
+        last = len(y) == x.shape[-1] or y.shape[-1] in (len(x), x.shape[-1])
+        raise ValueError(
+            f"`x` has {len(x)} samples (shape {x.shape}) but `y` has {len(y)} (shape {y.shape}); "
+            + ("move the samples to the first axis." if last else "give one `y` for each `x`.")
+        )
+    return len(x)
+
+
+def require_weights(weights: Data) -> None:
+    require("weights", weights, finite(weights) & (weights >= 0), "weights are finite and >= 0")
+    if is_concrete(weights) and not np.any(weights):
+        raise ValueError("`weights` are all zero; give at least one sample a positive weight.")
+
+
+_USE_FLOAT64 = (
+    'Turn on float64 with `jax.config.update("jax_enable_x64", True)` at start-up and pass '
+    "float64 arrays, or shift and rescale the values."
+)
+
+
+def require_resolution(name: str, array: Data, dtype: np.dtype, error: float) -> None:
+    """Refuse a column that float32 rounds by more than `error` times its spread."""
+    if dtype != np.float32 or not isinstance(array, np.ndarray):
+        return
+    columns = array.reshape(len(array), -1)
+    low, high = (extreme.reduce(columns).astype(float) for extreme in (np.fmin, np.fmax))
+    spread, size = high - low, np.maximum(abs(low), abs(high))
+    varies = spread > 8 * np.finfo(float).eps * size
+    lost = varies & (error * spread < np.finfo(dtype).eps / 2 * size)
+    if lost.any():
+        column = int(np.argmax(lost))
+        raise ValueError(
+            f"Column {column} of `{name}` varies by only {spread[column]:.3g} around "
+            f"{size[column]:.6g}, which float32 cannot resolve. {_USE_FLOAT64}"
+        )
+
+
+def column_names(x: Any) -> Names:
+    """The labels of a data frame's columns."""
+    return tuple(x.columns) if hasattr(x, "columns") else None
+
+
+def by_name(x: Any, names: Names, *, sample: bool = False) -> Any:
+    """Order a data frame's columns, or one sample's entries, as they were in the fit."""
+    labels = getattr(x, "index" if sample else "columns", None)
+    if names is None or labels is None or callable(labels) or tuple(labels) == names:
+        return x
+    if missing := [name for name in names if name not in labels]:
+        raise ValueError(f"`x` lacks the columns {missing}, which the model was fitted on.")
+    if len(set(names)) < len(names):
+        raise ValueError("`x` has repeated column names; keep them in the order of the fit.")
+    return x[list(names)]

@@ -1,0 +1,63 @@
+"""How kernels are compiled, and how code that runs both eagerly and traced tells which."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+from jax.extend.core import get_opaque_trace_state
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+with jax.core.eval_context():
+    _TOP_LEVEL = get_opaque_trace_state()
+
+# XLA stops at 256-bit vectors unless told; 512 take a third off the Gram matrix.
+_COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+
+
+def is_eager() -> bool:
+    """Whether the caller runs outside every JAX transformation."""
+    return get_opaque_trace_state() == _TOP_LEVEL
+
+
+def is_concrete(*trees: Any) -> bool:
+    """Whether the values of all leaves can be read."""
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def precise(function: Callable[P, T]) -> Callable[P, T]:
+    """Keep GPUs and TPUs from running the function's float32 products on fewer bits."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return call
+
+
+def jit(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """`jax.jit` at full precision, with the named arguments static."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        # JAX accepts compiler options on the outermost call only.
+        compiled = functools.partial(jax.jit, precise(function), static_argnames=static)
+        inner, outermost = compiled(), compiled(compiler_options=_COMPILER_OPTIONS)
+
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> T:
+            return (outermost if is_eager() else inner)(*args, **kwargs)
+
+        return call
+
+    return decorate
+
+
+def unless(good: jax.Array, result: T, fallback: Callable[[], T]) -> T:
+    """`result` if it is good, else `fallback()`, which an eager call compiles only if needed."""
+    if is_concrete(good):
+        return result if good else fallback()
+    # Without the checkpoint, reverse mode would fill the unused branch's residuals with zeros.
+    return jax.lax.cond(good, lambda: result, jax.checkpoint(fallback))

@@ -1,0 +1,1 @@
+"""M-tensor regression: functions of many inputs from scarce data."""

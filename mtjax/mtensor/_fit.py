@@ -1,0 +1,120 @@
+"""The entry point of m-tensor regression."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from .._inputs import (
+    Data,
+    Names,
+    as_array,
+    cast,
+    column_names,
+    finite,
+    float_type,
+    require,
+    require_resolution,
+    require_same_samples,
+    require_weights,
+)
+from .._jit import is_concrete, jit
+from .._status import announce
+from ._bases import AbstractBasis, Legendre
+from ._product_basis import Group, ProductBasis, group_inputs
+from ._result import MTensorFit
+from ._solvers.base import AbstractMTensorSolver, Problem
+from ._solvers.least_squares import LeastSquares
+
+
+def fit_mtensor(
+    x: ArrayLike,
+    y: ArrayLike,
+    basis: AbstractBasis | Sequence[AbstractBasis] = Legendre(4),
+    solver: AbstractMTensorSolver = LeastSquares(),
+    *,
+    weights: ArrayLike | None = None,
+    intercept: bool = True,
+    leave_one_out: bool = False,
+) -> MTensorFit:
+    """Fit `y` on all products of one basis function per input, without forming them.
+
+    Args:
+        x: The points, (samples, inputs), or (samples,) for one input.
+        y: The responses, (samples, ...). All outputs share one factorisation.
+        basis: One basis for all inputs, or one for each.
+        solver: `LeastSquares()`, `Ridge(alpha)`, `Truncated(rank)` or `ALI(...)`.
+        weights: Of each sample's squared error. A sample of weight zero has no effect at all.
+        intercept: Leave the constant unpenalised, so that shifting `y` only shifts the fit.
+        leave_one_out: Also compute each sample's error in a fit without it, in closed form.
+            The basis, and the rows or directions that a solver chose, are held fixed.
+
+    The fit runs under `jax.jit` and `jax.vmap`, and is differentiable in both modes with respect
+    to `x`, `y`, the weights, the basis scales and `alpha`.
+
+    >>> x = np.random.default_rng(0).uniform(-1, 1, size=(200, 3))
+    >>> fit = mtjax.fit_mtensor(x, x[:, 0] * x[:, 1] ** 2 + x[:, 2])
+    >>> round(float(fit.model([0.5, 0.2, 0.1])), 9)
+    0.12
+    """
+    if not isinstance(solver, AbstractMTensorSolver):
+        raise TypeError(f"`solver` must be a solver such as `mtjax.Ridge(1e-6)`; got {solver!r}.")
+    data = _checked(x, y, weights)
+    if leave_one_out and is_concrete(data[2]) and np.count_nonzero(data[2]) < 2:
+        raise ValueError("`leave_one_out` needs at least two samples of positive weight.")
+    groups = group_inputs(basis, data[0].shape[1])
+    fit = solver.solve(
+        _pose(*data, groups, solver, column_names(x), bool(intercept), bool(leave_one_out))
+    )
+    announce(fit.status)
+    return fit
+
+
+def _checked(x: Any, y: Any, weights: Any) -> tuple[Data, Data, Data]:
+    x, y = as_array("x", x), as_array("y", y)
+    samples, dtype = require_same_samples(x, y), float_type(x, y)
+    if x.ndim > 2:
+        raise ValueError(f"`x` must have shape (samples, inputs), not {x.shape}; flatten each one.")
+    weights = np.ones(samples) if weights is None else as_array("weights", weights)
+    if weights.shape != (samples,):
+        raise ValueError(f"`weights` must have shape ({samples},), not {weights.shape}.")
+    require_weights(weights)
+    if is_concrete(weights):
+        dead = weights == 0
+        # A prediction is no finer than float32 anyway, so y may lose more than x.
+        for name, array, error in (("x", x, 1e-3), ("y", y, 2e-2)):
+            if is_concrete(array):
+                good = finite(array) | dead.reshape(-1, *[1] * (array.ndim - 1))
+                require(name, array, good, "fill it in, drop that sample or give it weight 0")
+                require_resolution(name, array[~dead] if dead.any() else array, dtype, error)
+    x = x.reshape(samples, -1)
+    return cast("x", x, dtype), cast("y", y, dtype), cast("weights", weights, dtype)
+
+
+@jit("names", "intercept", "leave_one_out")
+def _pose(
+    x: Array,
+    y: Array,
+    weights: Array,
+    groups: tuple[Group, ...],
+    solver: AbstractMTensorSolver,
+    names: Names,
+    intercept: bool,
+    leave_one_out: bool,
+) -> Problem:
+    shape, y = y.shape[1:], y.reshape(len(y), -1)
+    live, heaviest = weights[:, None] > 0, jnp.argmax(weights)
+    x, y = jnp.where(live, x, x[heaviest]), jnp.where(live, y, y[heaviest])
+    basis = ProductBasis.from_data(groups, x, weights)
+    offset = jnp.zeros_like(y[0])
+    if intercept:
+        # Taken from a sample, so that a constant y leaves exact zeros.
+        offset = y[heaviest] + weights @ (y - y[heaviest]) / weights.sum()
+    checks = [jnp.isfinite(a) for a in (x, y, weights, basis.scale, basis.slope)]
+    checks += [a >= 0 for a in (weights, basis.slope, *jax.tree.leaves(solver))] + [live.any()]
+    valid = jnp.stack([check.all() for check in checks]).all()
+    y, offset = y - offset, offset.reshape(shape)
+    return Problem(basis, x, y, weights, offset, valid, names, intercept, leave_one_out)

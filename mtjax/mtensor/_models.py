@@ -1,0 +1,159 @@
+"""The two forms that a fitted function takes."""
+
+import abc
+import math
+from collections.abc import Sequence
+from typing import Any, final
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from .._batches import in_batches
+from .._inputs import Data, Names, as_array, by_name, cast, finite, require
+from .._jit import jit
+from .._trainable import frozen
+from ._bases import Points
+from ._format import MTensor, as_index
+from ._gram import Cores, gram_matvec
+from ._product_basis import ProductBasis
+
+
+class AbstractMTensorModel(eqx.Module):
+    """f(x) = <phi(x), C>, where phi(x) is the outer product of the inputs' bases.
+
+    `intercept` is C[0, ..., 0], with the shape of one response. `names` are the columns of the
+    data frame that was fitted, if it was one.
+    """
+
+    basis: ProductBasis
+    names: Names = eqx.field(static=True)
+    intercept: Float[Array, "*outputs"]
+
+    @abc.abstractmethod
+    def _variation(self, cores: Cores) -> Float[Array, "samples *outputs"]:
+        """The prediction less the intercept."""
+
+    @abc.abstractmethod
+    def _coefficient(self, index: Int[Array, " inputs"]) -> Float[Array, "*outputs"]:
+        """An entry of C other than the first."""
+
+    @property
+    def _width(self) -> int:
+        """The working memory of one sample, in numbers."""
+        return self.basis.scale.size + self.intercept.size
+
+    def _points(self, x: Any, *, sample: bool) -> Data:
+        x = as_array("x", by_name(x, self.names, sample=sample))
+        inputs, axes = len(self.basis.centre), 1 if sample else 2
+        require("x", x, finite(x), "a prediction needs finite inputs")
+        if inputs == 1 and x.ndim == axes - 1:
+            x = x[..., None]
+        if x.ndim != axes or x.shape[-1] != inputs:
+            raise ValueError(
+                f"`x` has shape {x.shape}. Call `model(x)` on one sample, of shape ({inputs},), "
+                f"and `model.predict(x)` on a batch, of shape (samples, {inputs})."
+            )
+        return cast("x", x, self.intercept.dtype)
+
+    def __call__(self, x: ArrayLike) -> Float[Array, "*outputs"]:
+        """Predict one sample."""
+        return _predict_one(self, self._points(x, sample=True))
+
+    def predict(self, x: ArrayLike) -> Float[Array, "samples *outputs"]:
+        """Predict a batch, in bounded memory."""
+        return in_batches(_predict, self, self._points(x, sample=False), self._width)
+
+    def coefficient(self, index: Sequence[int] | Array) -> Float[Array, "*outputs"]:
+        """One entry of C, without forming C.
+
+        `index[i]` picks a function of input i, 0 being the constant. The coefficient multiplies
+        the product of those functions, each with its scale.
+        """
+        index = as_index(index, self.basis.sizes)
+        return jnp.where(jnp.any(index > 0), self._coefficient(index), self.intercept)
+
+
+def _predict(model: AbstractMTensorModel, x: Points) -> Array:
+    return model._variation(model.basis(x)) + model.intercept
+
+
+@jit()
+def _predict_one(model: AbstractMTensorModel, x: Float[Array, " inputs"]) -> Array:
+    return _predict(model, x[None])[0]
+
+
+@final
+class KernelModel(AbstractMTensorModel):
+    """A function held as weights `z` on rows of an m-tensor: C = Phi^T z.
+
+    A prediction costs O(rows * inputs * functions).
+
+    >>> x = np.random.default_rng(0).uniform(size=(30, 8))
+    >>> model = mtjax.fit_mtensor(x, x.sum(axis=1)).model
+    >>> model.mtensor.shape
+    (30, 5, 5, 5, 5, 5, 5, 5, 5)
+    """
+
+    rows: Cores = frozen()
+    z: Float[Array, "rows *outputs"] = frozen()
+
+    @property
+    def mtensor(self) -> MTensor:
+        """The rows that the model keeps."""
+        return MTensor.with_constant(self.rows, self.basis.sizes)
+
+    def _variation(self, cores: Cores) -> Array:
+        return gram_matvec(cores, self.rows, self.z, excess=True)
+
+    def _coefficient(self, index: Array) -> Array:
+        return jnp.tensordot(self.mtensor.fibre(index), self.z, 1, precision="highest")
+
+
+def all_terms(sizes: tuple[int, ...]) -> Int[np.ndarray, "terms inputs"]:
+    """Every product of functions but the constant one, as `TermModel.terms` lists them."""
+    functions = np.stack(np.unravel_index(np.arange(1, math.prod(sizes)), sizes), axis=1)
+    return _positions(functions, max(sizes) - 1).astype(np.int32)
+
+
+def _positions(index: Any, functions: int) -> Any:
+    return (index > 0) * (index + functions * np.arange(index.shape[-1]))
+
+
+def term_values(cores: Cores, terms: Int[ArrayLike, "terms factors"]) -> Array:
+    """The fibres of the terms, as (terms, samples)."""
+    inputs, functions, samples = cores.shape
+    table = jnp.pad(cores.reshape(inputs * functions, samples), [(1, 0), (0, 0)], constant_values=1)
+    return jnp.asarray(math.prod(table[factor] for factor in jnp.asarray(terms).T))
+
+
+@final
+class TermModel(AbstractMTensorModel):
+    """A function held as a list of terms, each a product of functions, with coefficients.
+
+    A row of `terms` lists its factors. Function j of input i is `i * functions + j`, where
+    `functions` is the most non-constant functions that an input has; 0 is a factor of one.
+
+    >>> x = np.random.default_rng(0).uniform(size=(30, 2))
+    >>> basis = mtjax.Monomial(2, domain=(-1, 1), scale=1.0)
+    >>> model = mtjax.fit_mtensor(x, 3 * x[:, 0] * x[:, 1] ** 2, basis=basis).model
+    >>> round(float(model.coefficient([1, 2])), 8)
+    3.0
+    """
+
+    terms: Int[Array, "terms factors"]
+    coefficients: Float[Array, "terms *outputs"]
+
+    @property
+    def _width(self) -> int:
+        return super()._width + len(self.terms)
+
+    def _variation(self, cores: Cores) -> Array:
+        return jnp.tensordot(term_values(cores, self.terms), self.coefficients, (0, 0))
+
+    def _coefficient(self, index: Array) -> Array:
+        wanted = jnp.append(_positions(index, self.basis.scale.shape[1]), 0)
+        same_order = (self.terms > 0).sum(axis=1) == (index > 0).sum()
+        match = same_order & jnp.isin(self.terms, wanted).all(axis=1)
+        return jnp.tensordot(match, self.coefficients, 1, precision="highest")

@@ -1,0 +1,170 @@
+"""The bases of all inputs, with their domains and scales settled."""
+
+from collections.abc import Sequence
+from typing import Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._inputs import Data
+from .._jit import is_concrete, jit
+from .._linalg import epsilon
+from .._trainable import frozen
+from ._bases import AbstractBasis, Points, Weights, extent
+from ._gram import Cores
+
+
+@final
+class Group(eqx.Module):
+    """The inputs that share one kind of basis, whose arrays have a first axis over them."""
+
+    basis: AbstractBasis
+    inputs: tuple[int, ...] = eqx.field(static=True)
+
+
+def group_inputs(basis: Any, inputs: int) -> tuple[Group, ...]:
+    """Check a user's `basis`, one for all inputs or one for each, and group it for `vmap`."""
+    if isinstance(basis, AbstractBasis):
+        return (Group(_per_input(basis, inputs), tuple(range(inputs))),)
+    if not isinstance(basis, Sequence) or not all(isinstance(b, AbstractBasis) for b in basis):
+        raise TypeError(
+            f"`basis` must be a basis such as `mtjax.Legendre(4)`, or a list of them; got {basis!r}."
+        )
+    if len(basis) != inputs:
+        raise ValueError(f"`basis` has {len(basis)} entries, but `x` has {inputs} inputs.")
+    kinds: dict[Any, list[int]] = {}
+    for index, one in enumerate(basis):
+        kinds.setdefault(jax.tree.structure(one), []).append(index)
+
+    def join(*arrays: Data) -> Data:
+        return (np if is_concrete(arrays) else jnp).concatenate(arrays)
+
+    return tuple(
+        Group(jax.tree.map(join, *(_per_input(basis[i], 1) for i in members)), tuple(members))
+        for members in kinds.values()
+    )
+
+
+def _per_input(basis: AbstractBasis, inputs: int) -> AbstractBasis:
+    def spread(name: str, array: Data, shape: tuple[int, ...]) -> Data:
+        try:
+            return (np if is_concrete(array) else jnp).broadcast_to(array, shape)
+        except (TypeError, ValueError):
+            axes = "(inputs, non-constant functions)" if name == "scale" else "(inputs,)"
+            raise ValueError(
+                f"`{name}` has shape {array.shape}, which does not broadcast to {axes} = {shape}."
+            ) from None
+
+    domain, scale = basis.domain, basis.scale
+    if domain is None and scale is None:
+        return basis
+    if domain is not None:
+        domain = tuple(spread("domain", end, (inputs,)) for end in domain)
+    if scale is not None:
+        if scale.shape == (inputs,) and inputs != basis.size - 1:
+            scale = scale[:, None]
+        scale = spread("scale", scale, (inputs, basis.size - 1))
+    return _with(basis, domain, scale)
+
+
+def _with(basis: AbstractBasis, domain: Any, scale: Any) -> AbstractBasis:
+    return eqx.tree_at(
+        lambda b: (b.domain, b.scale), basis, (domain, scale), is_leaf=lambda node: node is None
+    )
+
+
+def _default_level(inputs: Array) -> Array:
+    """The scale of a first non-constant function.
+
+    The squared scales of all inputs sum to 0.01 in many dimensions, where scarce data can only
+    settle terms of few factors. In few dimensions, terms of many factors get more room.
+    """
+    return jnp.sqrt(0.01 * 10 ** (jnp.maximum(16 - inputs, 0) / 10) / inputs)
+
+
+@final
+class ProductBasis(eqx.Module):
+    """A basis for each input, as a fit used it.
+
+    Input i is mapped by `t = (x[i] - centre[i]) * slope[i]`, and its non-constant functions are
+    multiplied by `scale[i]`. An input that did not vary has scale zero.
+    """
+
+    groups: tuple[Group, ...] = eqx.field(static=True)
+    centre: Float[Array, " inputs"] = frozen()
+    slope: Float[Array, " inputs"] = frozen()
+    scale: Float[Array, "inputs functions"] = frozen()
+
+    @classmethod
+    def from_data(cls, groups: tuple[Group, ...], x: Points, weights: Weights) -> "ProductBasis":
+        """Fill in the defaults from the samples of positive weight."""
+        varies = _apart(*extent(x, weights))
+        level = _default_level(jnp.maximum(varies.sum(), 1).astype(x.dtype))
+        parts = []
+        for group in groups:
+            basis, points = group.basis, _members(group, x)
+            used = _members(group, varies) | (basis.domain is not None and basis.scale is not None)
+            domain = basis.domain or basis.default_domain(points, weights)
+            low, high = (jnp.asarray(end, x.dtype) for end in domain)
+            centre = low / 2 + high / 2
+            slope = 2 / jnp.where(_apart(low, high), high - low, jnp.inf)
+            scale = basis.scale
+            if scale is None:
+                scale = level * basis.default_profile((points - centre) * slope, weights)
+            parts.append((centre, slope, used[:, None] * jnp.asarray(scale, x.dtype)))
+        kinds = tuple(Group(_with(group.basis, None, None), group.inputs) for group in groups)
+        return cls(kinds, *(_merge(groups, arrays) for arrays in zip(*parts, strict=True)))
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The number of functions of each input, the constant included."""
+        sizes = np.empty(len(self.centre), int)
+        for group in self.groups:
+            sizes[list(group.inputs)] = group.basis.size
+        return tuple(sizes.tolist())
+
+    def unscaled(self, x: Points) -> Cores:
+        t = (x - self.centre) * self.slope
+        over_samples = (jax.vmap(group.basis.functions, out_axes=1) for group in self.groups)
+        values = [
+            jax.vmap(functions, in_axes=1)(_members(group, t))
+            for group, functions in zip(self.groups, over_samples, strict=True)
+        ]
+        return _merge(self.groups, values)
+
+    def __call__(self, x: Points) -> Cores:
+        """The cores at the points, without their constant functions."""
+        return self.unscaled(x) * self.scale[:, :, None]
+
+
+def _apart(low: Array, high: Array) -> Array:
+    """Whether two values differ by more than rounding."""
+    return high - low > 8 * epsilon(low) * jnp.maximum(abs(low), abs(high))
+
+
+def _members(group: Group, array: Array) -> Array:
+    return array if len(group.inputs) == array.shape[-1] else array[..., np.array(group.inputs)]
+
+
+def _merge(groups: tuple[Group, ...], arrays: Sequence[Array]) -> Array:
+    """Put the groups' arrays in the order of the inputs, padding them to one shape."""
+    if len(groups) == 1:
+        return arrays[0]
+    shape = np.max([array.shape for array in arrays], axis=0)
+    padded = [jnp.pad(a, [(0, 0)] + [(0, n) for n in (shape - a.shape)[1:]]) for a in arrays]
+    return jnp.concatenate(padded)[np.argsort(np.concatenate([g.inputs for g in groups]))]
+
+
+@jit()
+def evaluate_basis(basis: ProductBasis, x: Points) -> Cores:
+    """The cores of a model's basis at some points, without their constant functions.
+
+    >>> x = np.random.default_rng(0).uniform(size=(30, 8))
+    >>> model = mtjax.fit_mtensor(x, x.sum(axis=1)).model
+    >>> mtjax.kernels.evaluate_basis(model.basis, x[:7]).shape
+    (8, 4, 7)
+    """
+    return basis(x)

@@ -1,0 +1,136 @@
+"""Almost linearly independent (ALI) regression."""
+
+from typing import final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike
+
+from ..._inputs import Data, as_count, as_nonnegative, require
+from ..._jit import is_concrete, is_eager, jit
+from ..._trainable import frozen
+from .._gram import gram
+from .._pivoting import Pivots, pivoted_cholesky
+from .._result import MTensorFit
+from .base import AbstractMTensorSolver, Problem
+from .features import fit_row_combinations
+
+_CHUNK = 8192
+_FIRST_CAPACITY = 256
+
+
+@final
+class ALI(AbstractMTensorSolver):
+    """Keep the rows that are not nearly in the span of the others, and refit on all rows.
+
+    A row is dropped if its squared distance from that span is under `tol` times the squared norm
+    of its non-constant features; by default, if the distance is rounding error. At most
+    `max_rows` are kept, and only with `max_rows` can the fit be traced. For r rows kept, time is
+    O(samples * r * (inputs * functions + r)), and no samples x samples matrix is formed.
+
+    >>> x = np.random.default_rng(0).uniform(size=(200, 10))
+    >>> mtjax.fit_mtensor(x, x.sum(axis=1), solver=mtjax.ALI(max_rows=50)).model.z.shape
+    (50,)
+    """
+
+    tol: Data = frozen()
+    max_rows: int | None = eqx.field(static=True)
+
+    def __init__(self, tol: ArrayLike | None = None, max_rows: int | None = None):
+        self.tol = as_nonnegative("tol", 0.0 if tol is None else tol)
+        require("tol", self.tol, self.tol < 1, "it is relative, and must be under 1")
+        self.max_rows = None if max_rows is None else as_count("max_rows", max_rows)
+
+    def solve(self, problem: Problem) -> MTensorFit:
+        return fit_independent_rows(problem, self.tol, self.max_rows, None)
+
+
+def fit_independent_rows(
+    problem: Problem, tol: ArrayLike, max_rows: int | None, alpha: Array | None
+) -> MTensorFit:
+    limit = min(problem.samples, problem.features, max_rows or problem.samples)
+    capacity = limit if max_rows else min(limit, _FIRST_CAPACITY)
+    while True:
+        pool = min(problem.samples, capacity + _chunk_size(capacity))
+        problem.require_memory(
+            pool * (capacity + 3 * problem.basis.scale.size) + 6 * capacity**2,
+            f"That is for {capacity:,} rows; use `mtjax.ALI` with a smaller `max_rows`.",
+        )
+        anchor, pivots = _select(problem, tol, capacity)
+        if max_rows is None and not is_concrete(pivots):
+            raise ValueError("To be traced by jit or vmap, `ALI` needs `max_rows`.")
+        if capacity == limit or np.asarray(pivots.rows)[-1] < 0:
+            break
+        capacity = min(limit, 4 * capacity)
+    fit = _refit(problem, anchor, pivots, alpha)
+    return _trimmed(fit) if is_eager() else fit
+
+
+def _chunk_size(capacity: int) -> int:
+    return max(_CHUNK, 4 * capacity)
+
+
+@jit("capacity")
+def _select(problem: Problem, tol: Array, capacity: int) -> tuple[Array, Pivots]:
+    """Each chunk of rows competes with the winners so far, so memory does not grow with rows."""
+    problem, tol = lax.stop_gradient((problem, tol))
+    basis, x, weights = problem.basis, problem.x, problem.weights / problem.weights.max()
+    tol = jnp.asarray(tol, x.dtype)
+    distance = (((x - basis.centre) * basis.slope * basis.scale.any(axis=1)) ** 2).sum(axis=1)
+    anchor = jnp.argmin(jnp.where(weights == 1, distance, jnp.inf)).astype(jnp.int32)
+    # With room for the anchor alone, a place is still needed for the shapes' sake.
+    places = max(capacity - 1, 1)
+
+    def choose(pool: Array) -> Pivots:
+        live = jnp.where((pool >= 0) & (pool != anchor), weights[pool], 0)
+        rows, factor = pivoted_cholesky(
+            basis(x[pool]), live, basis(x[anchor, None]), problem.intercept, tol, places
+        )
+        return Pivots(jnp.where(rows >= 0, pool[rows], -1), factor)
+
+    rows = jnp.arange(problem.samples, dtype=jnp.int32)
+    count = -(-problem.samples // _chunk_size(capacity))
+    if count == 1:
+        pivots = choose(rows)
+    else:
+        # Interleaved chunks each cover the whole domain, even if the rows are sorted.
+        chunks = jnp.pad(rows, (0, -len(rows) % count), constant_values=-1).reshape(-1, count).T
+        pivots, _ = lax.scan(
+            lambda kept, chunk: (choose(jnp.concatenate([kept.rows, chunk])), None),
+            Pivots(jnp.full(places, -1, jnp.int32), jnp.eye(places, dtype=x.dtype)),
+            chunks,
+        )
+    return anchor, jax.tree.map(lambda a: a[(slice(capacity - 1),) * a.ndim], pivots)
+
+
+@jit()
+def _refit(problem: Problem, anchor: Array, pivots: Pivots, alpha: Array | None) -> MTensorFit:
+    """Fit on the columns of the Cholesky factor, which are a well-conditioned basis of the span."""
+    rows = jnp.append(anchor, pivots.rows)
+    cores = problem.basis(problem.x[jnp.where(rows >= 0, rows, anchor)])
+    edge = lax.stop_gradient(gram(cores[..., :1], cores, excess=True)[0])
+    own, edge = edge[0], edge[1:]
+    chosen = jnp.diag(pivots.rows >= 0).astype(edge.dtype)
+    inverse = lax.linalg.triangular_solve(pivots.factor, chosen)
+
+    # Feature 0 is the anchor's. The others are combinations of rows less their share of it.
+    first = jnp.ones_like(own) if problem.intercept else 1 / (1 + own)
+    share = jnp.ones_like(edge) if problem.intercept else (1 + edge) * first
+    top = jnp.append(0 if problem.intercept else first, -share @ inverse)
+    mixing = jnp.concatenate([top[None], jnp.pad(inverse, [(0, 0), (1, 0)])])
+    constants = jnp.append(first, first * (own - edge) @ inverse)
+    return fit_row_combinations(problem, rows, cores, mixing, constants, alpha)
+
+
+def _trimmed(fit: MTensorFit) -> MTensorFit:
+    """Drop the empty places, on the host, where a new length compiles nothing."""
+
+    def parts(fit: MTensorFit) -> tuple[Array, Array, Array]:
+        return fit.rows, fit.model.rows, fit.model.z  # pyright: ignore
+
+    rows, cores, z = jax.device_get(parts(fit))
+    count = int((rows >= 0).sum())
+    return eqx.tree_at(parts, fit, jax.device_put((rows[:count], cores[..., :count], z[:count])))

@@ -1,0 +1,116 @@
+"""Least squares on a few well-conditioned features, over all rows, a chunk at a time.
+
+Explicit coefficients, truncation and ALI differ only in the features that they choose.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from ..._batches import chunk_size
+from ..._linalg import cholesky, cholesky_solve, epsilon, probe, smallest_eigenvalue
+from .._bases import Points
+from .._gram import Cores, gram
+from .._result import MTensorFit
+from .base import Diagnostics, Problem
+
+Features = Callable[[Points], Float[Array, "features samples"]]
+Visit = Callable[[Any, Array, Array, Array], tuple[Any, Any]]
+
+
+def chunk_scanner(problem: Problem, features: Features, count: int) -> Callable[[Visit, Any], Any]:
+    """A `lax.scan` of `visit(carry, features, y, weights)` over chunks of rows."""
+    size = max(chunk_size(count + problem.basis.scale.size), 1024)
+    if problem.samples <= size:
+        values = features(problem.x)
+        return lambda visit, carry: visit(carry, values, problem.y, problem.weights)
+
+    def scan(visit: Visit, carry: Any) -> Any:
+        def step(carry: Any, chunk: tuple[Array, Array, Array]) -> Any:
+            return visit(carry, features(chunk[0]), *chunk[1:])
+
+        carry, rows = lax.scan(jax.checkpoint(step), carry, problem.chunks(size))
+        return carry, jax.tree.map(lambda a: jnp.concatenate(a)[: problem.samples], rows)
+
+    return scan
+
+
+def fit_features(
+    problem: Problem,
+    features: Features,
+    used: Array,
+    metric: Float[Array, "features features"],
+    alpha: Array | None,
+) -> tuple[Float[Array, "features outputs"], Diagnostics, Array]:
+    """Minimise the weighted squared error plus `alpha * a.T @ metric @ a`.
+
+    Features that are not `used` must be zero. The last result is the smallest eigenvalue of the
+    normal matrix, per unit weight, which is small if features of unit size are nearly dependent.
+    """
+    count, dtype = len(used), problem.y.dtype
+    scan = chunk_scanner(problem, features, count)
+    zeros = jnp.zeros((count, problem.y.shape[1]), dtype)
+
+    def moments(carry: Any, values: Array, y: Array, weights: Array) -> Any:
+        return (carry[0] + (values * weights) @ values.T, carry[1] + (values * weights) @ y), None
+
+    total = problem.weights.sum()
+    (normal, right), _ = scan(moments, (jnp.diag(jnp.where(used, 0, total)), zeros))
+    size = total
+    if alpha is not None:
+        normal, size = normal + alpha * metric, total + alpha * jnp.diag(metric)
+    factor, factored = cholesky(normal)
+
+    def solve(vectors: Array) -> Array:
+        return cholesky_solve(lambda v: normal @ v, factor, vectors)
+
+    noise, root = probe(count, dtype), lax.stop_gradient(jnp.sqrt(size))
+    solution = solve(jnp.column_stack([right, noise * root]))
+    rough, smallest = solution[:, :-1], smallest_eigenvalue(noise, solution[:, -1] * root)
+
+    # One step of refinement wins back the digits that the normal equations lose.
+    def residuals(carry: Any, values: Array, y: Array, weights: Array) -> Any:
+        residual = y - values.T @ rough
+        return (carry[0] + (values * weights) @ residual, carry[1] + weights @ residual**2), None
+
+    start = zeros if alpha is None else -alpha * (metric @ rough)
+    (gradient, squared_error), _ = scan(residuals, (start, zeros[0]))
+    coefficients = rough + solve(gradient)
+
+    def left_out(_: None, values: Array, y: Array, weights: Array) -> Any:
+        influence = solve(values)
+        slack = 1 - weights * (influence * values).sum(axis=0)
+        # Only its own row settles a direction, so r / slack is 0 / 0: take the limit of no ridge.
+        alone, pull = slack < epsilon(slack) ** 0.5, metric @ influence
+        slack = jnp.where(alone, weights * (pull * influence).sum(axis=0), slack)
+        residual = jnp.where(alone[:, None], pull.T @ coefficients, y - values.T @ coefficients)
+        return None, residual / slack[:, None] * (weights[:, None] > 0)
+
+    loo = scan(left_out, None)[1] if problem.leave_one_out else None
+    return coefficients, Diagnostics(factored, used.sum(), squared_error, loo), factored * smallest
+
+
+def fit_row_combinations(
+    problem: Problem,
+    rows: Array,
+    cores: Cores,
+    mixing: Float[Array, "rows features"],
+    constants: Float[Array, " features"],
+    alpha: Array | None,
+) -> MTensorFit:
+    """Fit the features `constants + mixing.T @ E(rows, x)`, E being the Gram matrix less one."""
+
+    def features(x: Points) -> Array:
+        return constants[:, None] + mixing.T @ gram(cores, problem.basis(x), excess=True)
+
+    metric = mixing.T @ gram(cores, excess=True) @ mixing
+    if not problem.intercept:
+        metric += jnp.outer(constants, constants)
+    used = (mixing != 0).any(axis=0) | (constants != 0)
+    coefficients, diagnostics, _ = fit_features(problem, features, used, metric, alpha)
+    model = problem.kernel_model(constants @ coefficients, cores, mixing @ coefficients)
+    return problem.report(model, diagnostics, alpha, rows)
