@@ -29,7 +29,9 @@ def start(description):
     data = parser.parse_args().data
     kernels = {pool.get("architecture") for pool in threadpoolctl.threadpool_info()} - {None}
     print(f"\n# {description}\n")
-    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores,", end=" ")
+    print(
+        f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores,", end=" "
+    )
     print(f"BLAS kernels {', '.join(kernels)}")
     return data
 

@@ -56,7 +56,7 @@ if __name__ == "__main__":
     table("measure", "mtjax", "NumPy", "ratio", "mtjax's first call")
     for size in ((100, 2000), (101, 1999), (89, 2311), (20, 400), (300, 3000)):
         dense(*size)
-    for size in ((100, 4000, 4e-11), (101, 4001, 4e-11)):
+    for size in ((100, 4000, 6e-11), (101, 4001, 6e-11)):
         ali(*size)
     table("gradient through the fit", "time", "in fits", "first call")
     for size in ((100, 2000), (101, 1999)):

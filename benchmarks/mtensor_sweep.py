@@ -31,7 +31,9 @@ def measure(name, inputs, multiple):
 if __name__ == "__main__":
     start(__doc__)
     table("solver", "N", "m", "error", "error of the mean", "fit", "per prediction")
-    figure, grid = plt.subplots(2, 3, figsize=(11, 6), sharex=True, sharey="col", layout="constrained")
+    figure, grid = plt.subplots(
+        2, 3, figsize=(11, 6), sharex=True, sharey="col", layout="constrained"
+    )
     for axes, name in zip(grid, SOLVERS, strict=True):
         for multiple, colour in zip(MULTIPLES, plt.cm.viridis([0.85, 0.6, 0.35, 0]), strict=True):
             *curves, of_mean = np.array([measure(name, n, multiple) for n in INPUTS]).T

@@ -13,7 +13,7 @@ from ._jit import is_concrete, is_eager, jit
 
 Model = TypeVar("Model")
 
-_SIZES = (8, 256, 4096)
+_SIZES = (8, 128, 2048)
 _CHUNK_ENTRIES = 2**24
 
 
@@ -62,7 +62,7 @@ def in_batches(
         return _apply(function, model, batch, sizes[-1])
     pieces, start = [], 0
     while (left := samples - start) > 0:
-        size = sizes[0] if left <= 4 * sizes[0] else sizes[1] if left < sizes[2] else sizes[2]
+        size = next((size for size in sizes if left <= 8 * size), sizes[-1])
         # Repeating the last sample pads with input that is known to be valid.
         rows = np.minimum(np.arange(start, start + size), samples - 1)
         pieces.append(_apply(function, model, jax.tree.map(lambda a, r=rows: a[r], batch), size))

@@ -81,8 +81,8 @@ def float_type(*arrays: Data) -> np.dtype:
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float32 if narrow else np.float64))
 
 
-def cast(name: str, array: Data, dtype: np.dtype) -> Data:
-    """The array in the given float type, which must be able to hold it."""
+def cast(name: str, array: Data, dtype: np.dtype) -> Any:
+    """The array in the given float type, which must be able to hold it, ready for a kernel."""
     if not isinstance(array, np.ndarray):
         return array.astype(dtype)
     try:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+import jax.core
 from jax.extend.core import get_opaque_trace_state
 
 P = ParamSpec("P")

@@ -19,8 +19,8 @@ def epsilon(array: Array) -> float:
 def cholesky(matrix: Float[Array, "n n"]) -> tuple[Float[Array, "n n"], Array]:
     """The lower factor, read from the lower triangle with no derivative, and whether it exists.
 
-    If it does not, minus the identity stands in: NaN would reach the gradient even from a result that
-    is not used.
+    If it does not, minus the identity stands in: NaN would reach the gradient even from a result
+    that is not used.
     """
     factor = lax.linalg.cholesky(lax.stop_gradient(matrix), symmetrize_input=False)
     factor = jnp.where(jnp.isnan(factor), -jnp.eye(len(factor), dtype=factor.dtype), factor)

@@ -7,12 +7,8 @@ import equinox as eqx
 import jax
 from jaxtyping import PyTree
 
-_FROZEN = "mtjax_frozen"
-
-
-def frozen(**options: Any) -> Any:
-    """Declare a module's field that `trainable` leaves out."""
-    return eqx.field(metadata={_FROZEN: True}, **options)
+# The metadata of a module's field that `trainable` leaves out.
+FROZEN = {"mtjax_frozen": True}
 
 
 def trainable(tree: PyTree) -> PyTree[bool]:
@@ -31,7 +27,7 @@ def trainable(tree: PyTree) -> PyTree[bool]:
     def select(node: Any) -> PyTree[bool]:
         if not isinstance(node, eqx.Module):
             return eqx.is_inexact_array(node)
-        fixed = {f.name for f in dataclasses.fields(node) if _FROZEN in f.metadata}  # pyright: ignore[reportArgumentType]
+        fixed = {f.name for f in dataclasses.fields(node) if f.metadata.get("mtjax_frozen")}  # pyright: ignore[reportArgumentType]
 
         def field(path: tuple[Any, ...], value: Any) -> PyTree[bool]:
             if getattr(path[0], "name", None) in fixed:

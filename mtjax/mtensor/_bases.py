@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from .._inputs import Data, as_count, as_parameter, require
 from .._jit import is_concrete
-from .._trainable import frozen
+from .._trainable import FROZEN
 
 Domain = tuple[ArrayLike, ArrayLike]
 Scalar = Float[Array, ""]
@@ -56,7 +56,9 @@ class AbstractBasis(eqx.Module):
     suits the number of inputs. A basis is continued outside its domain, not clipped.
     """
 
-    domain: tuple[Data, Data] | None = frozen(converter=as_domain, default=None, kw_only=True)
+    domain: tuple[Data, Data] | None = eqx.field(
+        metadata=FROZEN, converter=as_domain, default=None, kw_only=True
+    )
     scale: Data | None = eqx.field(converter=_as_scale, default=None, kw_only=True)
 
     @property

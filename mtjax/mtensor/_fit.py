@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from .._inputs import (
-    Data,
     Names,
     as_array,
     cast,
@@ -73,7 +72,7 @@ def fit_mtensor(
     return fit
 
 
-def _checked(x: Any, y: Any, weights: Any) -> tuple[Data, Data, Data]:
+def _checked(x: Any, y: Any, weights: Any) -> tuple[Array, Array, Array]:
     x, y = as_array("x", x), as_array("y", y)
     samples, dtype = require_same_samples(x, y), float_type(x, y)
     if x.ndim > 2:

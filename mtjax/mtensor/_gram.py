@@ -122,8 +122,8 @@ def _over_tiles(
     """
     symmetric, b = b is None, a if b is None else b
     rows, columns = a.shape[-1], b.shape[-1]
-    # A thin matrix gets longer tiles, so that each step is worth sharing between threads.
-    height = _tile_length(rows, _TILE * max(1, _TILE // columns))
+    # Tall tiles are shared better between threads, but would waste work along the diagonal.
+    height = _tile_length(rows, _TILE if symmetric else 8 * _TILE**2 // min(columns, _TILE))
     width = height if symmetric else _tile_length(columns, _TILE * max(1, 32 // height) ** 2)
     corners = np.mgrid[:rows:height, :columns:width].reshape(2, -1).T.astype(np.int32)
     if symmetric:

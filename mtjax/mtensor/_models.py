@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._batches import in_batches
-from .._inputs import Data, Names, as_array, by_name, cast, finite, require
+from .._inputs import Names, as_array, by_name, cast, finite, require
 from .._jit import jit
-from .._trainable import frozen
+from .._trainable import FROZEN
 from ._bases import Points
 from ._format import MTensor, as_index
 from ._gram import Cores, gram_matvec
@@ -44,7 +44,7 @@ class AbstractMTensorModel(eqx.Module):
         """The working memory of one sample, in numbers."""
         return self.basis.scale.size + self.intercept.size
 
-    def _points(self, x: Any, *, sample: bool) -> Data:
+    def _points(self, x: Any, *, sample: bool) -> Array:
         x = as_array("x", by_name(x, self.names, sample=sample))
         inputs, axes = len(self.basis.centre), 1 if sample else 2
         require("x", x, finite(x), "a prediction needs finite inputs")
@@ -96,8 +96,8 @@ class KernelModel(AbstractMTensorModel):
     (30, 5, 5, 5, 5, 5, 5, 5, 5)
     """
 
-    rows: Cores = frozen()
-    z: Float[Array, "rows *outputs"] = frozen()
+    rows: Cores = eqx.field(metadata=FROZEN)
+    z: Float[Array, "rows *outputs"] = eqx.field(metadata=FROZEN)
 
     @property
     def mtensor(self) -> MTensor:

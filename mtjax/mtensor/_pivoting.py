@@ -20,10 +20,14 @@ _DECAY = 0.05
 
 
 class Pivots(NamedTuple):
-    """The chosen rows, -1 for empty places, and the upper Cholesky factor of their Gram matrix."""
+    """The chosen rows, -1 for empty places, and the upper Cholesky factor of their Gram matrix.
+
+    `columns` is the factor over all rows, the anchor's column first, where it was kept.
+    """
 
     rows: Int[Array, " capacity"]
     factor: Float[Array, "capacity capacity"]
+    columns: Float[Array, "capacity+1 samples"] | None
 
 
 def _pivot_block(
@@ -68,10 +72,14 @@ def pivoted_cholesky(
         shared = left + right - own
         return excess - (shared if intercept else (shared + left * right) / (1 + own))
 
-    def residual(factor: Array, rows: Array | slice, columns: Array) -> Array:
-        excess = gram(cores[..., rows], cores[..., columns], excess=True)
+    def residual(factor: Array, count: Array, rows: Array, columns: Array | slice) -> Array:
+        def subtract(index: Array, matrix: Array) -> Array:
+            lines = lax.dynamic_slice_in_dim(factor, 1 + index * block, block)
+            return matrix - lines[:, rows].T @ lines[:, columns]
+
+        excess = gram(cores[..., columns], cores[..., rows], excess=True).T
         matrix = eliminated(excess, edge[rows, None], edge[columns])
-        return matrix - factor[rows] @ factor[columns].T
+        return lax.fori_loop(0, -(-count // block), subtract, matrix)
 
     diagonal = excess_diagonal(cores)
     rounding = rounding_level(capacity, cores) * jnp.maximum(diagonal, own)
@@ -83,31 +91,32 @@ def pivoted_cholesky(
     def extend(state: tuple[Array, ...]) -> tuple[Array, ...]:
         count, rows, factor, remaining = state
         best = lax.top_k(scores(remaining), candidates)[1]
-        matrix, room = residual(factor, best, best), capacity - count
+        matrix, room = residual(factor, count, best, best), capacity - count
         picks, inverse = _pivot_block(
             matrix, remaining[best], weights[best], floor[best], room, block
         )
         taken, picked = picks >= 0, best[picks]
-        lines = residual(factor, slice(None), picked) @ inverse.T
-        remaining = (remaining - (lines**2).sum(axis=1)).at[picked].multiply(~taken)
+        lines = inverse @ residual(factor, count, picked, slice(None))
+        remaining = (remaining - (lines**2).sum(axis=0)).at[picked].multiply(~taken)
         return (
             count + taken.sum(dtype=count.dtype),
             lax.dynamic_update_slice_in_dim(rows, jnp.where(taken, picked, -1), count, 0),
-            lax.dynamic_update_slice_in_dim(factor, lines, count, 1),
+            lax.dynamic_update_slice_in_dim(factor, lines, count + 1, 0),
             remaining,
         )
 
+    first = jnp.ones_like(edge) if intercept else (1 + edge) / (1 + own)
     _, rows, factor, _ = lax.while_loop(
         lambda state: (state[0] < capacity) & (scores(state[3]).max() > 0),
         extend,
         (
             jnp.zeros((), jnp.int32),
             jnp.full(capacity + block, -1, jnp.int32),
-            jnp.zeros((samples, capacity + block), cores.dtype),
+            jnp.pad(first[None], [(0, capacity + block), (0, 0)]),
             eliminated(diagonal, edge, edge),
         ),
     )
-    rows = rows[:capacity]
-    factor = jnp.where(rows >= 0, factor[rows, :capacity].T, jnp.eye(capacity, dtype=bool))
+    rows, columns = rows[:capacity], factor[: capacity + 1]
+    factor = jnp.where(rows >= 0, columns[1:, rows], jnp.eye(capacity, dtype=bool))
     # Rows whose norms overflow would only be passed over; this makes the fit report them.
-    return Pivots(rows, jnp.where(jnp.isfinite(diagonal).all(), factor, jnp.nan))
+    return Pivots(rows, jnp.where(jnp.isfinite(diagonal).all(), factor, jnp.nan), columns)

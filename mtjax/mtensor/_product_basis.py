@@ -7,12 +7,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float
 
 from .._inputs import Data
 from .._jit import is_concrete, jit
 from .._linalg import epsilon
-from .._trainable import frozen
+from .._trainable import FROZEN
 from ._bases import AbstractBasis, Points, Weights, extent
 from ._gram import Cores
 
@@ -31,7 +32,7 @@ def group_inputs(basis: Any, inputs: int) -> tuple[Group, ...]:
         return (Group(_per_input(basis, inputs), tuple(range(inputs))),)
     if not isinstance(basis, Sequence) or not all(isinstance(b, AbstractBasis) for b in basis):
         raise TypeError(
-            f"`basis` must be a basis such as `mtjax.Legendre(4)`, or a list of them; got {basis!r}."
+            f"`basis` must be a basis such as `mtjax.Legendre(4)`, or a list; got {basis!r}."
         )
     if len(basis) != inputs:
         raise ValueError(f"`basis` has {len(basis)} entries, but `x` has {inputs} inputs.")
@@ -94,9 +95,9 @@ class ProductBasis(eqx.Module):
     """
 
     groups: tuple[Group, ...] = eqx.field(static=True)
-    centre: Float[Array, " inputs"] = frozen()
-    slope: Float[Array, " inputs"] = frozen()
-    scale: Float[Array, "inputs functions"] = frozen()
+    centre: Float[Array, " inputs"] = eqx.field(metadata=FROZEN)
+    slope: Float[Array, " inputs"] = eqx.field(metadata=FROZEN)
+    scale: Float[Array, "inputs functions"] = eqx.field(metadata=FROZEN)
 
     @classmethod
     def from_data(cls, groups: tuple[Group, ...], x: Points, weights: Weights) -> "ProductBasis":
@@ -127,11 +128,11 @@ class ProductBasis(eqx.Module):
         return tuple(sizes.tolist())
 
     def unscaled(self, x: Points) -> Cores:
-        t = (x - self.centre) * self.slope
-        over_samples = (jax.vmap(group.basis.functions, out_axes=1) for group in self.groups)
+        # Transposed once here, rather than once for each function.
+        t = lax.optimization_barrier(((x - self.centre) * self.slope).T)
         values = [
-            jax.vmap(functions, in_axes=1)(_members(group, t))
-            for group, functions in zip(self.groups, over_samples, strict=True)
+            jax.vmap(jax.vmap(group.basis.functions, out_axes=1))(_members(group, t, axis=0))
+            for group in self.groups
         ]
         return _merge(self.groups, values)
 
@@ -145,8 +146,9 @@ def _apart(low: Array, high: Array) -> Array:
     return high - low > 8 * epsilon(low) * jnp.maximum(abs(low), abs(high))
 
 
-def _members(group: Group, array: Array) -> Array:
-    return array if len(group.inputs) == array.shape[-1] else array[..., np.array(group.inputs)]
+def _members(group: Group, array: Array, axis: int = -1) -> Array:
+    everything = len(group.inputs) == array.shape[axis]
+    return array if everything else jnp.take(array, np.array(group.inputs), axis)
 
 
 def _merge(groups: tuple[Group, ...], arrays: Sequence[Array]) -> Array:

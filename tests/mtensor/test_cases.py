@@ -174,7 +174,7 @@ def test_too_large_a_problem_is_refused(solver):
 def test_repeats_and_sweeps_compile_nothing(compilations):
     model = fit_mtensor(X, Y, solver=Ridge(1.0)).model
     many = np.tile(NEW, (500, 1))
-    expected = np.asarray(model.predict(many[: 4096 + 256 + 8]))
+    expected = np.asarray(model.predict(many[: 4096 + 128 + 8]))
     compilations.clear()
     for alpha in (1, 0.1, np.float32(0.5)):
         fit_mtensor(X, Y, solver=Ridge(alpha))

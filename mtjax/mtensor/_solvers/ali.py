@@ -5,13 +5,12 @@ from typing import final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from ..._inputs import Data, as_count, as_nonnegative, require
 from ..._jit import is_concrete, is_eager, jit
-from ..._trainable import frozen
+from ..._trainable import FROZEN
 from .._gram import gram
 from .._pivoting import Pivots, pivoted_cholesky
 from .._result import MTensorFit
@@ -36,7 +35,7 @@ class ALI(AbstractMTensorSolver):
     (50,)
     """
 
-    tol: Data = frozen()
+    tol: Data = eqx.field(metadata=FROZEN)
     max_rows: int | None = eqx.field(static=True)
 
     def __init__(self, tol: ArrayLike | None = None, max_rows: int | None = None):
@@ -59,54 +58,55 @@ def fit_independent_rows(
             pool * (capacity + 3 * problem.basis.scale.size) + 6 * capacity**2,
             f"That is for {capacity:,} rows; use `mtjax.ALI` with a smaller `max_rows`.",
         )
-        anchor, pivots = _select(problem, tol, capacity)
-        if max_rows is None and not is_concrete(pivots):
+        fit = _fit(problem, tol, capacity, alpha)
+        if max_rows is None and not is_concrete(fit.rank):
             raise ValueError("To be traced by jit or vmap, `ALI` needs `max_rows`.")
-        if capacity == limit or np.asarray(pivots.rows)[-1] < 0:
-            break
+        if capacity == limit or int(fit.rank) < capacity:
+            return _trimmed(fit) if is_eager() else fit
         capacity = min(limit, 4 * capacity)
-    fit = _refit(problem, anchor, pivots, alpha)
-    return _trimmed(fit) if is_eager() else fit
+
+
+@jit("capacity")
+def _fit(problem: Problem, tol: ArrayLike, capacity: int, alpha: Array | None) -> MTensorFit:
+    return _refit(problem, *_select(problem, tol, capacity), alpha)
 
 
 def _chunk_size(capacity: int) -> int:
     return max(_CHUNK, 4 * capacity)
 
 
-@jit("capacity")
-def _select(problem: Problem, tol: Array, capacity: int) -> tuple[Array, Pivots]:
+def _select(problem: Problem, tol: ArrayLike, capacity: int) -> tuple[Array, Pivots]:
     """Each chunk of rows competes with the winners so far, so memory does not grow with rows."""
     problem, tol = lax.stop_gradient((problem, tol))
     basis, x, weights = problem.basis, problem.x, problem.weights / problem.weights.max()
     tol = jnp.asarray(tol, x.dtype)
     distance = (((x - basis.centre) * basis.slope * basis.scale.any(axis=1)) ** 2).sum(axis=1)
     anchor = jnp.argmin(jnp.where(weights == 1, distance, jnp.inf)).astype(jnp.int32)
-    # With room for the anchor alone, a place is still needed for the shapes' sake.
-    places = max(capacity - 1, 1)
+    if capacity == 1:
+        return anchor, Pivots(jnp.zeros(0, jnp.int32), jnp.zeros((0, 0), x.dtype), None)
 
-    def choose(pool: Array) -> Pivots:
+    def choose(x: Array, pool: Array) -> Pivots:
         live = jnp.where((pool >= 0) & (pool != anchor), weights[pool], 0)
-        rows, factor = pivoted_cholesky(
-            basis(x[pool]), live, basis(x[anchor, None]), problem.intercept, tol, places
-        )
-        return Pivots(jnp.where(rows >= 0, pool[rows], -1), factor)
+        first = basis(problem.x[anchor, None])
+        return pivoted_cholesky(basis(x), live, first, problem.intercept, tol, capacity - 1)
+
+    def compete(kept: Pivots, chunk: Array) -> tuple[Pivots, None]:
+        pool = jnp.concatenate([kept.rows, chunk])
+        rows, factor, _ = choose(x[pool], pool)
+        return Pivots(jnp.where(rows >= 0, pool[rows], -1), factor, None), None
 
     rows = jnp.arange(problem.samples, dtype=jnp.int32)
     count = -(-problem.samples // _chunk_size(capacity))
     if count == 1:
-        pivots = choose(rows)
-    else:
-        # Interleaved chunks each cover the whole domain, even if the rows are sorted.
-        chunks = jnp.pad(rows, (0, -len(rows) % count), constant_values=-1).reshape(-1, count).T
-        pivots, _ = lax.scan(
-            lambda kept, chunk: (choose(jnp.concatenate([kept.rows, chunk])), None),
-            Pivots(jnp.full(places, -1, jnp.int32), jnp.eye(places, dtype=x.dtype)),
-            chunks,
-        )
-    return anchor, jax.tree.map(lambda a: a[(slice(capacity - 1),) * a.ndim], pivots)
+        return anchor, choose(x, rows)
+    # Interleaved chunks each cover the whole domain, even if the rows are sorted.
+    chunks = jnp.pad(rows, (0, -len(rows) % count), constant_values=-1).reshape(-1, count).T
+    empty = Pivots(
+        jnp.full(capacity - 1, -1, jnp.int32), jnp.eye(capacity - 1, dtype=x.dtype), None
+    )
+    return anchor, lax.scan(compete, empty, chunks)[0]
 
 
-@jit()
 def _refit(problem: Problem, anchor: Array, pivots: Pivots, alpha: Array | None) -> MTensorFit:
     """Fit on the columns of the Cholesky factor, which are a well-conditioned basis of the span."""
     rows = jnp.append(anchor, pivots.rows)
@@ -122,7 +122,7 @@ def _refit(problem: Problem, anchor: Array, pivots: Pivots, alpha: Array | None)
     top = jnp.append(0 if problem.intercept else first, -share @ inverse)
     mixing = jnp.concatenate([top[None], jnp.pad(inverse, [(0, 0), (1, 0)])])
     constants = jnp.append(first, first * (own - edge) @ inverse)
-    return fit_row_combinations(problem, rows, cores, mixing, constants, alpha)
+    return fit_row_combinations(problem, rows, cores, mixing, constants, alpha, pivots.columns)
 
 
 def _trimmed(fit: MTensorFit) -> MTensorFit:

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 from ..._jit import jit, unless
 from ..._linalg import epsilon
 from .._bases import Points
-from .._models import all_terms, term_values
+from .._models import TermModel, all_terms, term_values
 from .._result import MTensorFit
 from .base import Problem
 from .features import chunk_scanner, fit_features
@@ -54,7 +54,7 @@ def fit_directions(problem: Problem, directions: Array, alpha: Array | None) -> 
     return problem.report(_model(problem, directions @ amounts), diagnostics, alpha)
 
 
-def _model(problem: Problem, coefficients: Array):
+def _model(problem: Problem, coefficients: Array) -> TermModel:
     terms = jnp.asarray(all_terms(problem.basis.sizes))
     return problem.term_model(coefficients[0], terms, coefficients[1:])
 

@@ -94,6 +94,15 @@ def fit_features(
     return coefficients, Diagnostics(factored, used.sum(), squared_error, loo), factored * smallest
 
 
+@jax.custom_jvp
+def _replace(formula: Array, value: Array) -> Array:
+    """`value`, with the derivative of `formula`."""
+    return value
+
+
+_replace.defjvp(lambda primals, tangents: (_replace(*primals), tangents[0]))
+
+
 def fit_row_combinations(
     problem: Problem,
     rows: Array,
@@ -101,16 +110,21 @@ def fit_row_combinations(
     mixing: Float[Array, "rows features"],
     constants: Float[Array, " features"],
     alpha: Array | None,
+    known: Float[Array, "features samples"] | None = None,
 ) -> MTensorFit:
-    """Fit the features `constants + mixing.T @ E(rows, x)`, E being the Gram matrix less one."""
+    """Fit the features `constants + mixing.T @ E(rows, x)`, E being the Gram matrix less one.
+
+    If their values on the data are `known`, the formula serves only for derivatives.
+    """
 
     def features(x: Points) -> Array:
-        return constants[:, None] + mixing.T @ gram(cores, problem.basis(x), excess=True)
+        values = constants[:, None] + mixing.T @ gram(cores, problem.basis(x), excess=True)
+        return _replace(values, known) if known is not None and x is problem.x else values
 
     metric = mixing.T @ gram(cores, excess=True) @ mixing
     if not problem.intercept:
         metric += jnp.outer(constants, constants)
-    used = (mixing != 0).any(axis=0) | (constants != 0)
+    used = mixing.any(axis=0) | (constants != 0)
     coefficients, diagnostics, _ = fit_features(problem, features, used, metric, alpha)
     model = problem.kernel_model(constants @ coefficients, cores, mixing @ coefficients)
     return problem.report(model, diagnostics, alpha, rows)

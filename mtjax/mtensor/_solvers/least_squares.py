@@ -2,12 +2,13 @@
 
 from typing import Literal, final
 
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from ..._inputs import Data, as_nonnegative
 from ..._jit import jit, unless
-from ..._trainable import frozen
+from ..._trainable import FROZEN
 from .._result import MTensorFit
 from .._solve import solve
 from .ali import fit_independent_rows
@@ -48,7 +49,7 @@ class Ridge(AbstractMTensorSolver):
     True
     """
 
-    alpha: Data | None = frozen()
+    alpha: Data | None = eqx.field(metadata=FROZEN)
 
     def __init__(self, alpha: ArrayLike | Literal["auto"] | None = "auto"):
         if isinstance(alpha, str) and alpha != "auto":
