@@ -17,7 +17,7 @@ from .._result import MTensorFit
 from .base import AbstractMTensorSolver, Problem
 from .features import fit_row_combinations
 
-_CHUNK = 8192
+_CHUNK = 16384
 _FIRST_CAPACITY = 256
 
 

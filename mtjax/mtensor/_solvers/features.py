@@ -22,11 +22,25 @@ Features = Callable[[Points], Float[Array, "features samples"]]
 Visit = Callable[[Any, Array, Array, Array], tuple[Any, Any]]
 
 
-def chunk_scanner(problem: Problem, features: Features, count: int) -> Callable[[Visit, Any], Any]:
-    """A `lax.scan` of `visit(carry, features, y, weights)` over chunks of rows."""
+@jax.custom_jvp
+def _replace(formula: Array, value: Array) -> Array:
+    """`value`, with the derivative of `formula`."""
+    return value
+
+
+_replace.defjvp(lambda primals, tangents: (_replace(*primals), tangents[0]))
+
+
+def chunk_scanner(
+    problem: Problem, features: Features, count: int, known: Array | None = None
+) -> Callable[[Visit, Any], Any]:
+    """A `lax.scan` of `visit(carry, features, y, weights)` over chunks of rows.
+
+    If the features' values on all rows are `known`, their formula serves only for derivatives.
+    """
     size = max(chunk_size(count + problem.basis.scale.size), 1024)
-    if problem.samples <= size:
-        values = features(problem.x)
+    if problem.samples <= size or known is not None:
+        values = features(problem.x) if known is None else _replace(features(problem.x), known)
         return lambda visit, carry: visit(carry, values, problem.y, problem.weights)
 
     def scan(visit: Visit, carry: Any) -> Any:
@@ -45,6 +59,7 @@ def fit_features(
     used: Array,
     metric: Float[Array, "features features"],
     alpha: Array | None,
+    known: Array | None = None,
 ) -> tuple[Float[Array, "features outputs"], Diagnostics, Array]:
     """Minimise the weighted squared error plus `alpha * a.T @ metric @ a`.
 
@@ -52,7 +67,7 @@ def fit_features(
     normal matrix, per unit weight, which is small if features of unit size are nearly dependent.
     """
     count, dtype = len(used), problem.y.dtype
-    scan = chunk_scanner(problem, features, count)
+    scan = chunk_scanner(problem, features, count, known)
     zeros = jnp.zeros((count, problem.y.shape[1]), dtype)
 
     def moments(carry: Any, values: Array, y: Array, weights: Array) -> Any:
@@ -94,15 +109,6 @@ def fit_features(
     return coefficients, Diagnostics(factored, used.sum(), squared_error, loo), factored * smallest
 
 
-@jax.custom_jvp
-def _replace(formula: Array, value: Array) -> Array:
-    """`value`, with the derivative of `formula`."""
-    return value
-
-
-_replace.defjvp(lambda primals, tangents: (_replace(*primals), tangents[0]))
-
-
 def fit_row_combinations(
     problem: Problem,
     rows: Array,
@@ -112,19 +118,15 @@ def fit_row_combinations(
     alpha: Array | None,
     known: Float[Array, "features samples"] | None = None,
 ) -> MTensorFit:
-    """Fit the features `constants + mixing.T @ E(rows, x)`, E being the Gram matrix less one.
-
-    If their values on the data are `known`, the formula serves only for derivatives.
-    """
+    """Fit the features `constants + mixing.T @ E(rows, x)`, E being the Gram matrix less one."""
 
     def features(x: Points) -> Array:
-        values = constants[:, None] + mixing.T @ gram(cores, problem.basis(x), excess=True)
-        return _replace(values, known) if known is not None and x is problem.x else values
+        return constants[:, None] + mixing.T @ gram(cores, problem.basis(x), excess=True)
 
     metric = mixing.T @ gram(cores, excess=True) @ mixing
     if not problem.intercept:
         metric += jnp.outer(constants, constants)
     used = mixing.any(axis=0) | (constants != 0)
-    coefficients, diagnostics, _ = fit_features(problem, features, used, metric, alpha)
+    coefficients, diagnostics, _ = fit_features(problem, features, used, metric, alpha, known)
     model = problem.kernel_model(constants @ coefficients, cores, mixing @ coefficients)
     return problem.report(model, diagnostics, alpha, rows)
