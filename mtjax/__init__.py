@@ -5,6 +5,24 @@ import importlib
 from . import kernels
 from ._status import FitWarning, Status
 from ._trainable import trainable
+from .gmlm._families import (
+    Binomial,
+    Gamma,
+    Gaussian,
+    InverseGaussian,
+    Multinomial,
+    NegativeBinomial,
+    Poisson,
+)
+from .gmlm._families.base import AbstractFamily
+from .gmlm._fit import fit_gmlm, fit_ptotr, fit_totr
+from .gmlm._formats import CP
+from .gmlm._links import AbstractLink, CLogLog, Identity, Inverse, Log, Logit, Probit, Sqrt
+from .gmlm._model import GMLM
+from .gmlm._result import GMLMFit
+from .gmlm._solvers.gradient import Gradient
+from .gmlm._solvers.irls import IRLS
+from .gmlm._solvers.multiplicative import Multiplicative
 from .mtensor._bases import (
     AbstractBasis,
     BSpline,
@@ -28,25 +46,50 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ALI",
+    "CP",
+    "GMLM",
+    "IRLS",
     "AbstractBasis",
+    "AbstractFamily",
+    "AbstractLink",
     "BSpline",
+    "Binomial",
+    "CLogLog",
     "Chebyshev",
     "CosinePowers",
     "CustomBasis",
     "FitWarning",
     "Fourier",
+    "GMLMFit",
+    "Gamma",
+    "Gaussian",
+    "Gradient",
     "Hermite",
+    "Identity",
+    "Inverse",
+    "InverseGaussian",
     "KernelModel",
     "LeastSquares",
     "Legendre",
+    "Log",
+    "Logit",
     "MTensor",
     "MTensorFit",
     "Monomial",
+    "Multinomial",
+    "Multiplicative",
+    "NegativeBinomial",
+    "Poisson",
+    "Probit",
     "Ridge",
+    "Sqrt",
     "Status",
     "TermModel",
     "Truncated",
+    "fit_gmlm",
     "fit_mtensor",
+    "fit_ptotr",
+    "fit_totr",
     "kernels",
     "trainable",
 ]

@@ -1,6 +1,7 @@
 """From what users pass to checked arrays. Concrete data is checked on the host, uncompiled."""
 
 import numbers
+import re
 from collections.abc import Hashable
 from typing import Any
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from ._jit import is_concrete
+from ._jit import array_library, is_concrete
 
 Data = np.ndarray | jax.Array
 Names = tuple[Hashable, ...] | None
@@ -93,7 +94,7 @@ def cast(name: str, array: Data, dtype: np.dtype) -> Any:
 
 
 def finite(array: Data) -> Data:
-    return np.isfinite(array) if isinstance(array, np.ndarray) else jnp.isfinite(array)
+    return array_library(array).isfinite(array)
 
 
 def _place(name: str, index: tuple[int, ...]) -> str:
@@ -122,6 +123,34 @@ def require_same_samples(x: Data, y: Data) -> int:
             + ("move the samples to the first axis." if last else "give one `y` for each `x`.")
         )
     return len(x)
+
+
+def per_entry(name: str, value: Any, shape: tuple[int, ...]) -> Data:
+    """An array with as many axes as `y`, to which it broadcasts. A vector is per sample."""
+    array = as_array(name, value)
+    if array.shape == shape[:1]:
+        return array.reshape(-1, *[1] * (len(shape) - 1))
+    padded = (1,) * (len(shape) - array.ndim) + array.shape
+    if array.ndim > len(shape) or any(n not in (1, m) for n, m in zip(padded, shape, strict=True)):
+        raise ValueError(
+            f"`{name}` has shape {array.shape}; give one value for each sample, or a shape that "
+            f"broadcasts to that of `y`, {shape}."
+        )
+    return array.reshape(padded)
+
+
+def by_keyword(name: str, value: Any, table: dict[str, Any], kind: type) -> Any:
+    """An object of the given kind, which may be passed by its name in the table."""
+    if isinstance(value, kind):
+        return value
+    if not isinstance(value, str):
+        raise TypeError(
+            f"`{name}` must be a name or an instance of {kind.__name__}, not {value!r}."
+        )
+    key = re.sub(r"[\s-]", "_", value.lower())
+    if key not in table:
+        raise ValueError(f"`{name}` is {value!r}, which is not one of {', '.join(table)}.")
+    return table[key]()
 
 
 def require_weights(weights: Data) -> None:

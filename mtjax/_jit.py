@@ -6,6 +6,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.core
+import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 P = ParamSpec("P")
@@ -26,6 +28,11 @@ def is_eager() -> bool:
 def is_concrete(*trees: Any) -> bool:
     """Whether the values of all leaves can be read."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def array_library(*trees: Any) -> Any:
+    """NumPy if it can serve, since it compiles nothing; else `jax.numpy`."""
+    return np if is_concrete(*trees) else jnp
 
 
 def precise(function: Callable[P, T]) -> Callable[P, T]:

@@ -17,13 +17,25 @@ class Status(eqx.Enumeration):
     """
 
     success = "converged"
+    out_of_steps = (
+        "the fit ran out of steps; raise `max_steps`, continue with `init=fit.model`, or, if "
+        "components keep growing, lower the rank or add a `ridge`"
+    )
+    stalled = (
+        "the fit stalled short of an optimum; try another link or solver, a smaller learning "
+        "rate, or a `ridge`"
+    )
+    separation = (
+        "separation: some labels can be predicted perfectly, so the likelihood has no maximum "
+        "and the coefficients' size is arbitrary; add a `ridge`"
+    )
     invalid_input = (
         "the input holds NaN, infinity or a value out of range; "
         "make the same call outside jit to see where"
     )
     not_finite = (
-        "the fit overflowed; rescale the data, leave `scale` and `domain` at their defaults, "
-        "or use float64"
+        "the fit overflowed, or found no mean that the family allows; rescale the data, use "
+        "float64, or leave `scale`, `domain`, `link` and `intercept` at their defaults"
     )
 
 
@@ -52,8 +64,11 @@ class AbstractFit(eqx.Module):
         return "\n".join([title, *(f"  {name:<{width}}  {fact}" for name, fact in facts.items())])
 
 
-def announce(status: Status) -> None:
-    """Tell the caller of an eager fit that it failed or stopped short."""
+def announce(status: Status, depth: int = 1) -> None:
+    """Tell the caller of an eager fit that it failed or stopped short.
+
+    `depth` is the number of mtjax's functions between the caller and this one.
+    """
     if not is_concrete(status):
         return
     # Compared on the host: `==` on two codes would compile.
@@ -61,4 +76,4 @@ def announce(status: Status) -> None:
     if message == Status[Status.not_finite]:
         raise ValueError(message)
     if message != Status[Status.success]:
-        warnings.warn(message, FitWarning, stacklevel=3)
+        warnings.warn(message, FitWarning, stacklevel=2 + depth)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._inputs import as_array, cast, finite, float_type, require
-from .._jit import is_concrete, jit
+from .._jit import array_library, is_concrete, jit
 from .._memory import require_memory
 from ._bases import AbstractBasis, Points
 from ._gram import Cores, gram
@@ -61,7 +61,7 @@ class MTensor(eqx.Module):
             shapes = [array.shape for array in arrays]
             raise ValueError(f"`cores` must be matrices with equally many rows; got {shapes}.")
         self.sizes = tuple(array.shape[1] for array in arrays)
-        library = np if is_concrete(arrays) else jnp
+        library = array_library(arrays)
         padded = [library.pad(a.T, [(0, max(self.sizes) - a.shape[1]), (0, 0)]) for a in arrays]
         self.stacked = jnp.asarray(library.stack(padded), float_type(*arrays))
 

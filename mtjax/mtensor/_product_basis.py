@@ -11,8 +11,9 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from .._inputs import Data
-from .._jit import is_concrete, jit
+from .._jit import array_library, jit
 from .._linalg import epsilon
+from .._modules import replace
 from .._trainable import FROZEN
 from ._bases import AbstractBasis, Points, Weights, extent
 from ._gram import Cores
@@ -41,7 +42,7 @@ def group_inputs(basis: Any, inputs: int) -> tuple[Group, ...]:
         kinds.setdefault(jax.tree.structure(one), []).append(index)
 
     def join(*arrays: Data) -> Data:
-        return (np if is_concrete(arrays) else jnp).concatenate(arrays)
+        return array_library(arrays).concatenate(arrays)
 
     return tuple(
         Group(jax.tree.map(join, *(_per_input(basis[i], 1) for i in members)), tuple(members))
@@ -52,7 +53,7 @@ def group_inputs(basis: Any, inputs: int) -> tuple[Group, ...]:
 def _per_input(basis: AbstractBasis, inputs: int) -> AbstractBasis:
     def spread(name: str, array: Data, shape: tuple[int, ...]) -> Data:
         try:
-            return (np if is_concrete(array) else jnp).broadcast_to(array, shape)
+            return array_library(array).broadcast_to(array, shape)
         except (TypeError, ValueError):
             axes = "(inputs, non-constant functions)" if name == "scale" else "(inputs,)"
             raise ValueError(
@@ -68,13 +69,7 @@ def _per_input(basis: AbstractBasis, inputs: int) -> AbstractBasis:
         if scale.shape == (inputs,) and inputs != basis.size - 1:
             scale = scale[:, None]
         scale = spread("scale", scale, (inputs, basis.size - 1))
-    return _with(basis, domain, scale)
-
-
-def _with(basis: AbstractBasis, domain: Any, scale: Any) -> AbstractBasis:
-    return eqx.tree_at(
-        lambda b: (b.domain, b.scale), basis, (domain, scale), is_leaf=lambda node: node is None
-    )
+    return replace(basis, domain=domain, scale=scale)
 
 
 def _default_level(inputs: Array) -> Array:
@@ -116,7 +111,7 @@ class ProductBasis(eqx.Module):
             if scale is None:
                 scale = level * basis.default_profile((points - centre) * slope, weights)
             parts.append((centre, slope, used[:, None] * jnp.asarray(scale, x.dtype)))
-        kinds = tuple(Group(_with(group.basis, None, None), group.inputs) for group in groups)
+        kinds = tuple(Group(replace(g.basis, domain=None, scale=None), g.inputs) for g in groups)
         return cls(kinds, *(_merge(groups, arrays) for arrays in zip(*parts, strict=True)))
 
     @property

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike
 
 from ..._inputs import Data, as_count, as_nonnegative, require
 from ..._jit import is_concrete, is_eager, jit
+from ..._modules import replace
 from ..._trainable import FROZEN
 from .._gram import gram
 from .._pivoting import Pivots, pivoted_cholesky
@@ -127,10 +128,7 @@ def _refit(problem: Problem, anchor: Array, pivots: Pivots, alpha: Array | None)
 
 def _trimmed(fit: MTensorFit) -> MTensorFit:
     """Drop the empty places, on the host, where a new length compiles nothing."""
-
-    def parts(fit: MTensorFit) -> tuple[Array, Array, Array]:
-        return fit.rows, fit.model.rows, fit.model.z  # pyright: ignore
-
-    rows, cores, z = jax.device_get(parts(fit))
+    rows, model = jax.device_get((fit.rows, fit.model))
     count = int((rows >= 0).sum())
-    return eqx.tree_at(parts, fit, jax.device_put((rows[:count], cores[..., :count], z[:count])))
+    rows, cores, z = jax.device_put((rows[:count], model.rows[..., :count], model.z[:count]))
+    return replace(fit, rows=rows, model=replace(fit.model, rows=cores, z=z))

@@ -1,0 +1,1 @@
+"""Tensor-on-tensor regression: low-rank generalised linear models."""

@@ -1,0 +1,125 @@
+"""What a family must say, and what follows from it."""
+
+import abc
+import math
+from typing import Any, ClassVar, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from ..._inputs import Data, as_array
+from .._links import AbstractLink
+
+# Far on the wrong side the curvature underflows and the slope does not; this bounds the step.
+LEAST_CURVATURE = 1e-4
+
+
+class AbstractFamily(eqx.Module):
+    """An exponential dispersion family. A subclass gives three functions, each entry by entry.
+
+    The log density is `saturated - deviance / (2 * dispersion)`. A subclass may also set
+    `default_link`, `has_dispersion`, and `support` with `supports`.
+
+    >>> class Exponential(mtjax.AbstractFamily):
+    ...     def deviance(self, y, eta, link):
+    ...         ratio = y / link.mean(eta)
+    ...         return 2 * (ratio - 1 - jnp.log(ratio))
+    ...     def variance(self, mean): return mean**2
+    ...     def saturated(self, y, dispersion): return -1 - jnp.log(y)
+    >>> x, y = np.arange(6.0), np.array([1, 1, 4, 5, 9, 9])
+    >>> bool(mtjax.fit_gmlm(x, y, 1, family=Exponential()).converged)
+    True
+    """
+
+    default_link: ClassVar[str] = "log"
+    has_dispersion: ClassVar[bool] = False
+    support: ClassVar[str] = "this family cannot give that value"
+    # Whether responses are labels, which a fit may be able to separate.
+    separable: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def deviance(self, y: Array, eta: Array, link: AbstractLink) -> Array:
+        """The unit deviance; not finite where the mean is impossible."""
+
+    @abc.abstractmethod
+    def variance(self, mean: Array) -> Array:
+        """The variance at unit dispersion."""
+
+    @abc.abstractmethod
+    def saturated(self, y: Array, dispersion: Array) -> Array:
+        """The log density of `y` when it is its own mean."""
+
+    def supports(self, y: Data) -> Data | bool:
+        return True
+
+    def mean(self, eta: Array, link: AbstractLink) -> Array:
+        return link.mean(eta)
+
+    def predictor(self, mean: Array, link: AbstractLink) -> Array:
+        """The predictor that gives a mean per trial."""
+        return link.predictor(mean)
+
+    def derivatives(self, y: Array, eta: Array, link: AbstractLink) -> tuple[Array, Array]:
+        """The slope in eta of minus half the deviance, and its expected curvature."""
+        slope = -jax.grad(lambda eta: self.deviance(y, eta, link).sum())(eta) / 2
+        mean, change = jax.jvp(link.mean, (eta,), (jnp.ones_like(eta),))
+        return slope, jnp.nan_to_num(change / self.variance(mean) * change, posinf=0)
+
+    @property
+    def classes_coupled(self) -> int:
+        """The length of a last axis whose entries are not independent; 1 if there is none."""
+        return 1
+
+    @property
+    def free_parameter(self) -> Array | None:
+        """An unconstrained number in the deviance that a fit is to estimate, if there is one."""
+        return None
+
+    def with_free_parameter(self, value: Array) -> Self:
+        return self
+
+    def for_response(self, y: Any) -> Self:
+        """This family, with whatever it takes from the responses of a fit."""
+        return self
+
+    def encode(self, y: Any) -> Data:
+        """The responses as numbers in the shape of the mean, NaN where missing."""
+        return as_array("y", y)
+
+    def for_fitting(self, y: Data) -> Self:
+        """An equivalent on these responses that is quicker to evaluate."""
+        return self
+
+    def for_prediction(self) -> Self:
+        """This family, without what belongs to the fitted samples."""
+        return self
+
+    def per_trial(self, y: Array) -> tuple[Array, Array | float]:
+        """The responses on the scale of the link's mean, and how many trials each stands for."""
+        return y, 1.0
+
+    def interior(self, mean: Array, margin: float) -> Array:
+        """The mean, moved off the boundary of what the family allows."""
+        return jnp.maximum(mean, margin * jnp.where(mean.any(), mean.mean(), 1))
+
+
+def safe_log(y: Array) -> Array:
+    """A logarithm to be multiplied by `y`; zero at zero, with a finite derivative."""
+    return jnp.log(jnp.where(y > 0, y, 1))
+
+
+def stirling_error(x: Array) -> Array:
+    """log(x!) less Stirling's formula. Densities built on it cancel no large terms (Loader 2000)."""
+    large, small = jnp.where(x < 15, 15, x), jnp.where(x < 15, x, 1)
+    square = 1 / large**2
+    series = 1 / 12 - square * (1 / 360 - square * (1 / 1260 - square * (1 / 1680 - square / 1188)))
+    direct = jax.lax.lgamma(small + 1) - (small + 0.5) * jnp.log(small) + small
+    return jnp.where(x < 15, direct - math.log(2 * math.pi) / 2, series / large)
+
+
+def poisson_saturated(y: Array) -> Array:
+    """y log y - y - log(y!), from which the counting families' constants follow."""
+    positive = jnp.where(y > 0, y, 1)
+    return jnp.where(y > 0, -stirling_error(positive) - jnp.log(2 * math.pi * positive) / 2, 0)

@@ -1,0 +1,68 @@
+"""Families of real responses, each with a dispersion."""
+
+import math
+from typing import ClassVar, final
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from ..._inputs import Data
+from .._links import AbstractLink
+from .base import AbstractFamily, poisson_saturated
+
+
+@final
+class Gaussian(AbstractFamily):
+    """Normal responses; the dispersion is their variance."""
+
+    default_link: ClassVar[str] = "identity"
+    has_dispersion: ClassVar[bool] = True
+
+    def deviance(self, y: Array, eta: Array, link: AbstractLink) -> Array:
+        return (y - link.mean(eta)) ** 2
+
+    def variance(self, mean: Array) -> Array:
+        return jnp.ones_like(mean)
+
+    def saturated(self, y: Array, dispersion: Array) -> Array:
+        return -jnp.log(2 * math.pi * dispersion) / 2
+
+    def interior(self, mean: Array, margin: float) -> Array:
+        return mean
+
+
+class _AbstractPositive(AbstractFamily):
+    has_dispersion: ClassVar[bool] = True
+    support: ClassVar[str] = "this family needs positive responses"
+
+    def supports(self, y: Data) -> Data:
+        return y > 0
+
+
+@final
+class Gamma(_AbstractPositive):
+    """Positive responses of variance `dispersion * mean**2`."""
+
+    def deviance(self, y: Array, eta: Array, link: AbstractLink) -> Array:
+        log_ratio = jnp.log(y) - link.log_mean(eta)
+        return 2 * (jnp.expm1(log_ratio) - log_ratio)
+
+    def variance(self, mean: Array) -> Array:
+        return mean**2
+
+    def saturated(self, y: Array, dispersion: Array) -> Array:
+        return poisson_saturated(1 / dispersion) - jnp.log(dispersion) - jnp.log(y)
+
+
+@final
+class InverseGaussian(_AbstractPositive):
+    """Positive responses of variance `dispersion * mean**3`."""
+
+    def deviance(self, y: Array, eta: Array, link: AbstractLink) -> Array:
+        return jnp.expm1(jnp.log(y) - link.log_mean(eta)) ** 2 / y
+
+    def variance(self, mean: Array) -> Array:
+        return mean**3
+
+    def saturated(self, y: Array, dispersion: Array) -> Array:
+        return -(jnp.log(2 * math.pi * dispersion) + 3 * jnp.log(y)) / 2

@@ -1,0 +1,39 @@
+"""Derivatives of a fit, from the condition that its gradient is zero."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from .._jit import precise
+from .._linalg import epsilon
+from ._problem import Flat, Problem
+
+
+@jax.custom_jvp
+def at_optimum(problem: Problem, flat: Flat) -> Flat:
+    """`flat`, moving with the problem as its minimiser does.
+
+    The Hessian is singular along rescalings of the factors. Those leave B alone, so derivatives
+    of B and of predictions are right, while those of a single factor are arbitrary.
+    """
+    return flat
+
+
+@at_optimum.defjvp
+@precise
+def _at_optimum_jvp(
+    primals: tuple[Problem, Flat], tangents: tuple[Problem, Flat]
+) -> tuple[Flat, Flat]:
+    problem, flat = primals[0], at_optimum(*primals)
+    gradient, eps = jax.grad(Problem.value, 1), epsilon(flat)
+    push = jax.jvp(lambda problem: gradient(problem, flat), (problem,), (tangents[0],))[1]
+    hessian = jax.linearize(lambda flat: gradient(problem, flat), flat)[1]
+    diagonal = lax.stop_gradient(2 * problem.curvatures(flat, problem.eta(problem.model(flat))))
+    units = jnp.where(diagonal > 0, lax.rsqrt(diagonal), 0)
+    motion, _ = jax.scipy.sparse.linalg.cg(
+        lambda v: units * hessian(units * v) + eps**0.75 * v,
+        -units * push,
+        tol=eps**0.625,
+        maxiter=10 * len(flat) + 100,
+    )
+    return flat, units * motion

@@ -1,0 +1,129 @@
+"""What a tensor regression returns, and how it is worked out."""
+
+import math
+from typing import final
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from .._jit import jit
+from .._modules import replace
+from .._status import AbstractFit, Status
+from ._conditioning import uncentred
+from ._implicit import at_optimum
+from ._loop import State
+from ._model import GMLM
+from ._problem import Problem
+
+
+@final
+class GMLMFit(AbstractFit):
+    """A fitted `model` and its diagnostics.
+
+    - `objective` is `deviance + ridge * |B|^2`, and `history` holds it before each step of the
+      winning start, and after the last. Under jit, `history` is padded with NaN.
+    - `log_likelihood` has all its constants. It is taken at `model.dispersion`, which is Pearson's
+      estimate, or the maximum likelihood one for Gaussian errors with the identity link.
+    - `degrees_of_freedom`, behind `aic` and `bic`, counts the parameters that the mean depends on,
+      and an estimated negative binomial `alpha`.
+    - `starts` is the number of starts that were tried.
+    """
+
+    model: GMLM
+    status: Status
+    objective: Float[Array, ""]
+    deviance: Float[Array, ""]
+    log_likelihood: Float[Array, ""]
+    aic: Float[Array, ""]
+    bic: Float[Array, ""]
+    degrees_of_freedom: Int[Array, ""]
+    observations: Float[Array, ""]
+    history: Float[Array, " steps"]
+    steps: Int[Array, ""]
+    starts: Int[Array, ""]
+
+    def _facts(self) -> tuple[str, dict[str, object]]:
+        model, tensor = self.model, self.model.parameters
+        facts: dict[str, object] = {
+            "family": f"{type(model.family).__name__}, {type(model.link).__name__} link",
+            "coefficients": f"{tensor.covariate_shape} -> {tensor.response_shape}, CP rank "
+            f"{tensor.rank}{', non-negative' * model.nonnegative}",
+            "observations": f"{self.observations:.0f}",
+            "degrees of freedom": self.degrees_of_freedom,
+            "deviance": f"{self.deviance:.8g}",
+            "objective": f"{self.objective:.8g}",
+            "log-likelihood": f"{self.log_likelihood:.8g}",
+            "AIC, BIC": f"{self.aic:.8g}, {self.bic:.8g}",
+        }
+        if model.family.has_dispersion:
+            facts["dispersion"] = f"{model.dispersion:.4g}"
+        facts["steps"] = f"{self.steps}, from the best of {self.starts} starts"
+        return "Tensor regression", facts
+
+
+def _separated(problem: Problem, state: State, deviances: Array) -> Array:
+    """Whether the end of the descent was spent driving some labels' deviance toward zero."""
+    model = problem.model(state.run.earlier)
+    earlier = problem.data.deviances(model.family, model.link, problem.eta(model))
+    vanishing = jnp.where(deviances < earlier / 10, earlier, 0).sum()
+    return (problem.ridge == 0) & (vanishing > abs((earlier - deviances).sum()) / 10)
+
+
+@jit()
+def report(
+    problem: Problem, state: State, level: Array | None, centre: Array | None, valid: Array
+) -> GMLMFit:
+    """`level` is the intercept, if the loop ran without it, and `centre` that of the covariates."""
+    flat = state.run.parameters if level is None else jnp.append(state.run.parameters, level)
+    model = problem.model(flat)
+    flat = problem.flatten(replace(model, parameters=model.parameters.normalised()))
+    model = problem.model(at_optimum(problem, lax.stop_gradient(flat)))
+    family, link, data, eta = model.family, model.link, problem.data, problem.eta(model)
+    deviances = data.deviances(family, link, eta)
+    deviance, count = deviances.sum(), data.count(family)
+
+    freedom = model.parameters.degrees_of_freedom
+    freedom += 0 if model.bias is None else model.bias.size
+    if (classes := family.classes_coupled) > 1:
+        # Adding one number to all classes changes nothing.
+        tensor = model.parameters
+        freedom = min(
+            model.parameters.degrees_of_freedom - tensor.rank,
+            math.prod(tensor.shape) // classes * (classes - 1),
+        )
+        freedom += 0 if model.bias is None else model.bias.size // classes * (classes - 1)
+    if family.has_dispersion:
+        dispersion = deviance / count
+        if not problem.is_gaussian:
+            mean = family.mean(data.guarded(eta, link), link)
+            pearson = data.total((data.y - mean) ** 2 / family.variance(mean))
+            dispersion = pearson / jnp.maximum(count - freedom, 1)
+        least = float(jnp.finfo(eta.dtype).tiny) ** 0.9
+        model = replace(model, log_dispersion=jnp.log(jnp.maximum(dispersion, least)))
+    log_likelihood = data.log_likelihood(family, deviance, model.dispersion)
+    objective = deviance + problem.ridge * model.coefficients.squared_norm()
+    history = state.run.history
+    if family.free_parameter is not None:
+        freedom, history = freedom + 1, history + (objective - state.run.objective)
+
+    status = Status.where(state.progress.stalled, Status.stalled, Status.out_of_steps)
+    status = Status.where(state.converged, Status.success, status)
+    if family.separable:
+        status = Status.where(_separated(problem, state, deviances), Status.separation, status)
+    status = Status.where(jnp.isfinite(objective), status, Status.not_finite)
+    model = replace(model, family=family.for_prediction())
+    return GMLMFit(
+        model=model if centre is None else uncentred(model, centre),
+        status=Status.where(valid, status, Status.invalid_input),
+        objective=objective,
+        deviance=deviance,
+        log_likelihood=log_likelihood,
+        aic=2 * freedom - 2 * log_likelihood,
+        bic=jnp.log(count) * freedom - 2 * log_likelihood,
+        degrees_of_freedom=jnp.asarray(freedom),
+        observations=count,
+        history=jnp.where(jnp.arange(len(history)) < state.run.steps, history, jnp.nan),
+        steps=state.run.steps - 1,
+        starts=jnp.maximum(state.starts, 1),
+    )

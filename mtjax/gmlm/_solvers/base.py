@@ -1,0 +1,116 @@
+"""What a solver does, and the step control that the alternating ones share."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from ..._linalg import epsilon
+from .._problem import Baseline, Flat, Problem
+
+
+class Progress(NamedTuple):
+    """The best parameters so far and their objective, and what the solver needs to go on.
+
+    `gain` is the decrease that one more step promises, and zero if that is lost in rounding.
+    """
+
+    parameters: Flat
+    objective: Float[Array, ""]
+    gain: Float[Array, ""]
+    stalled: Bool[Array, ""]
+    memory: Any
+
+
+class AbstractGMLMSolver(eqx.Module):
+    """One step of a descent. Starts, stopping and reporting are the shared loop's."""
+
+    default_max_steps: ClassVar[int] = 2000
+    # Whether it can start from B = 0, and so from the model without covariates.
+    starts_at_zero: ClassVar[bool] = False
+
+    def default_tol(self, problem: Problem) -> float:
+        return 1e-10
+
+    def check(self, problem: Problem) -> None:
+        """Refuse a problem that this solver cannot take."""
+
+    @abc.abstractmethod
+    def init(self, problem: Problem, baseline: Baseline, flat: Flat, cold: Array) -> Progress:
+        """Begin at `flat`, which is `cold` unless it has been fitted before."""
+
+    @abc.abstractmethod
+    def step(self, problem: Problem, baseline: Baseline, progress: Progress) -> Progress: ...
+
+
+def is_rounding(gain: Array, objective: Array, baseline: Baseline) -> Array:
+    """Whether a promised decrease is too small to show in the objective."""
+    return gain <= epsilon(gain) ** 0.75 * objective + baseline.rounding
+
+
+class _Memory(NamedTuple):
+    candidate: Flat
+    # The sweep from the best parameters, without momentum.
+    plain: Flat
+    # Steps in a row that succeeded, and whether the candidate has momentum.
+    streak: Array
+    pushed: Array
+    damping: Array
+    cold: Array
+
+
+class AbstractAlternating(AbstractGMLMSolver):
+    """Sweeps over the factors, with momentum, under a safeguard: the objective never rises.
+
+    A step that fails is retried without momentum, and then with ever more damping.
+    """
+
+    accelerate: bool = eqx.field(static=True, default=True, kw_only=True)
+
+    @abc.abstractmethod
+    def sweep(
+        self, problem: Problem, baseline: Baseline, flat: Flat, damping: Array, cold: Array
+    ) -> tuple[Array, Flat, Array]:
+        """The objective at `flat`, the parameters a sweep on, and the decrease it promises."""
+
+    def push(self, new: Flat, old: Flat, momentum: Array) -> Flat:
+        return new + momentum * (new - old)
+
+    def init(self, problem: Problem, baseline: Baseline, flat: Flat, cold: Array) -> Progress:
+        one, no = jnp.ones((), flat.dtype), jnp.array(False)
+        memory = _Memory(flat, flat, 0 * one, no, one, cold)
+        return Progress(flat, jnp.inf * one, jnp.inf * one, no, memory)
+
+    def step(self, problem: Problem, baseline: Baseline, progress: Progress) -> Progress:
+        candidate, plain, streak, pushed, damping, cold = progress.memory
+        objective, swept, gain = self.sweep(problem, baseline, candidate, damping, cold)
+        gain = jnp.where(cold | ~jnp.isfinite(gain + objective), jnp.inf, abs(gain) * damping)
+        better = objective <= progress.objective
+        failed = ~better & ~pushed
+
+        # Nesterov's schedule, held down to what the observed rate of convergence calls for.
+        rate = jnp.sqrt(jnp.minimum(gain / progress.gain, 1))
+        momentum = jnp.minimum((streak - 1) / (streak + 2), rate / (2 - rate))
+        pushed = better & (momentum > 0.1) & self.accelerate
+        parameters = jnp.where(better, candidate, progress.parameters)
+        candidate = jnp.where(
+            better,
+            jnp.where(pushed, self.push(swept, plain, momentum), swept),
+            jnp.where(failed, parameters, plain),
+        )
+        gain = jnp.where(better, gain, progress.gain)
+        objective = jnp.minimum(objective, progress.objective)
+        # A retry first sweeps from the best parameters again, and that is no success.
+        retry = streak < 0
+        memory = _Memory(
+            candidate,
+            jnp.where(better, swept, plain),
+            jnp.where(better, streak + 1, -1.0 * failed),
+            pushed,
+            jnp.where(failed, 4 * damping, jnp.where(retry, damping, jnp.maximum(damping / 2, 1))),
+            jnp.array(False),
+        )
+        gain = jnp.where(failed & is_rounding(gain, objective, baseline), 0, gain)
+        return Progress(parameters, objective, gain, damping > 1 / epsilon(gain), memory)

@@ -1,0 +1,134 @@
+"""Descent by autodiff gradients, with any optax optimiser."""
+
+from typing import Any, NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+from jaxtyping import Array
+
+from ..._inputs import as_count
+from ..._modules import replace
+from .._problem import Baseline, Flat, Problem
+from .base import AbstractGMLMSolver, Progress, is_rounding
+
+_LBFGS = optax.lbfgs()
+_PATIENCE = 200
+
+
+class _Memory(NamedTuple):
+    # The optimiser moves `point`, and the parameters are `units * point`.
+    point: Flat
+    units: Flat
+    state: Any
+    steps: Array
+    # Steps since the objective last fell.
+    idle: Array
+
+
+@final
+class Gradient(AbstractGMLMSolver):
+    """Follow the gradient with an optax optimiser, by default L-BFGS. It forms no matrix.
+
+    With `batch_size`, a step is one pass over the samples in shuffled minibatches. Parameters and
+    objective are rescaled so that a learning rate has no units: a change of 1 in a parameter
+    moves the predictor by about the size of a residual. The best parameters seen are returned.
+
+    >>> x = np.random.default_rng(0).normal(size=(50, 3, 4))
+    >>> fit = mtjax.fit_gmlm(x, x[:, 0, 0], rank=1, solver=mtjax.Gradient())
+    >>> bool(fit.deviance < 1e-12)
+    True
+    """
+
+    optimizer: optax.GradientTransformation = eqx.field(static=True, default=_LBFGS)
+    batch_size: int | None = eqx.field(static=True, default=None)
+
+    def __check_init__(self):
+        if not isinstance(self.optimizer, optax.GradientTransformation):
+            raise TypeError("`optimizer` must come from optax, as `optax.adam(1e-2)` does.")
+        if self.batch_size is not None:
+            as_count("batch_size", self.batch_size)
+            if self.optimizer is _LBFGS:
+                raise ValueError(
+                    "L-BFGS needs all samples; with `batch_size`, pass an `optimizer`."
+                )
+
+    def default_tol(self, problem: Problem) -> float:
+        return 1e-10 if self.batch_size is None else 1e-5
+
+    def init(self, problem: Problem, baseline: Baseline, flat: Flat, cold: Array) -> Progress:
+        offset = 0 if problem.data.offset is None else problem.data.offset
+        eta = jnp.broadcast_to(baseline.eta + offset, problem.data.y.shape)
+        curvatures = problem.curvatures(flat, eta)
+        units = jnp.where(curvatures > 0, jnp.sqrt(_size(baseline) / curvatures), 1)
+        count, infinity = jnp.zeros((), jnp.int32), jnp.full((), jnp.inf, flat.dtype)
+        memory = _Memory(flat / units, units, self.optimizer.init(flat / units), count, count)
+        return Progress(flat, infinity, infinity, jnp.array(False), memory)
+
+    def step(self, problem: Problem, baseline: Baseline, progress: Progress) -> Progress:
+        point, units, state, steps, idle = progress.memory
+        optimizer, size = optax.with_extra_args_support(self.optimizer), _size(baseline)
+
+        def update(carry: tuple[Flat, Any], part: Problem) -> tuple[tuple[Flat, Any], Any]:
+            def loss(point: Flat) -> Array:
+                return part.value(units * point) / size
+
+            point, state = carry
+            value, slope = jax.value_and_grad(loss)(point)
+            change, new = optimizer.update(
+                slope, state, point, value=value, grad=slope, value_fn=loss
+            )
+            new = jax.tree.map(lambda a, b: jnp.asarray(a, jnp.result_type(b)), new, state)
+            return (point + change, new), (value, slope)
+
+        # With minibatches, only the value and slope are used, and the rest is not computed.
+        carry, (value, slope) = update((point, state), problem)
+        if self.batch_size is not None:
+            carry, _ = lax.scan(
+                lambda carry, rows: (update(carry, _minibatch(problem, rows))[0], None),
+                (point, state),
+                _shuffled(len(problem.data.y), self.batch_size, steps),
+            )
+
+        better = value * size < progress.objective
+        objective = jnp.where(better, value * size, progress.objective)
+        gain = jnp.where(better, size * (slope @ slope) / 4, progress.gain)
+        idle = jnp.where(better, 0, idle + 1)
+        return Progress(
+            jnp.where(better, units * point, progress.parameters),
+            objective,
+            jnp.where((idle >= 5) & is_rounding(gain, objective, baseline), 0, gain),
+            (idle >= _PATIENCE) | ~jnp.isfinite(carry[0]).all(),
+            _Memory(carry[0], units, carry[1], steps + 1, idle),
+        )
+
+
+def _size(baseline: Baseline) -> Array:
+    size = baseline.deviance + baseline.rounding
+    return jnp.where(size > 0, size, 1)
+
+
+def _shuffled(samples: int, batch_size: int, epoch: Array) -> Array:
+    """Batches of rows. The few left over wait for another shuffle."""
+    batch_size = min(batch_size, samples)
+    order = jax.random.permutation(jax.random.key(epoch), samples)
+    return order[: samples - samples % batch_size].reshape(-1, batch_size)
+
+
+def _minibatch(problem: Problem, rows: Array) -> Problem:
+    """The problem on some samples, weighted to stand for all."""
+    y = problem.data.y
+
+    def take(leaf: Array) -> Array:
+        return leaf[rows] if leaf.ndim == y.ndim and len(leaf) == len(y) else leaf
+
+    data, family = jax.tree.map(take, (problem.data, problem.template.family))
+    share = jnp.full((1,) * y.ndim, len(y) / len(rows), y.dtype)
+    return replace(
+        problem,
+        covariates=jax.tree.map(lambda leaf: leaf[rows], problem.covariates),
+        data=replace(data, weights=share * (1 if data.weights is None else data.weights)),
+        template=replace(problem.template, family=family),
+    )
