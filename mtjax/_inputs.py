@@ -88,7 +88,7 @@ def cast(name: str, array: Data, dtype: np.dtype) -> Any:
         return array.astype(dtype)
     try:
         with np.errstate(over="raise"):
-            return array.astype(dtype, copy=False)
+            return array.astype(dtype, order="C", copy=False)
     except FloatingPointError:
         raise ValueError(f"`{name}` is too large for float32. {_USE_FLOAT64}") from None
 

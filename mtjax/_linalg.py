@@ -16,6 +16,12 @@ def epsilon(array: Array) -> float:
     return float(jnp.finfo(array.dtype).eps)
 
 
+def crossproduct(a: Float[Array, "n p"], b: Float[Array, "n q"]) -> Float[Array, "p q"]:
+    """`a.T @ b`. A transpose folded into the product sends XLA to a far slower CPU kernel."""
+    keep = lax.optimization_barrier
+    return keep(keep(keep(a).T) @ b)
+
+
 def cholesky(matrix: Float[Array, "n n"]) -> tuple[Float[Array, "n n"], Array]:
     """The lower factor, read from the lower triangle with no derivative, and whether it exists.
 

@@ -1,6 +1,9 @@
-"""Dense NumPy computations to test against."""
+"""Helpers for all tests, and dense NumPy computations to test m-tensor fits against."""
 
+import equinox as eqx
+import jax
 import numpy as np
+import optax
 from numpy.polynomial import legendre
 
 import mtjax
@@ -54,3 +57,25 @@ def coefficients(x, y, *, degree=2, alpha=0.0, rank=None, weights=None, intercep
     solution = (vt.T * s / (s**2 + alpha)) @ (u.T * root) @ (y - offset)
     solution[0] += offset - mean @ solution
     return solution
+
+
+def spoiled(array, index, value):
+    array = array.copy()
+    array[index] = value
+    return array
+
+
+def train(tree, loss, optimiser, steps):
+    parameters, fixed = eqx.partition(tree, mtjax.trainable(tree))
+
+    @jax.jit
+    def step(parameters, state):
+        value, gradient = jax.value_and_grad(lambda p: loss(eqx.combine(p, fixed)))(parameters)
+        updates, state = optimiser.update(gradient, state, parameters)
+        return optax.apply_updates(parameters, updates), state, value
+
+    state, values = optimiser.init(parameters), []
+    for _ in range(steps):
+        parameters, state, value = step(parameters, state)
+        values.append(value)
+    return eqx.combine(parameters, fixed), values[-1] / values[0]

@@ -83,7 +83,7 @@ def pose(
         dtype=dtype,
         names=names,
     )
-    ridge = cast("ridge", as_nonnegative("ridge", ridge), dtype)
+    ridge = None if ridge is None else cast("ridge", as_nonnegative("ridge", ridge), dtype)
     return Problem(DenseCovariates(x), data, ridge, np.zeros((), dtype), template)  # pyright: ignore
 
 
@@ -111,9 +111,9 @@ def is_valid(problem: Problem) -> Any:
     if is_concrete(problem):
         return np.True_
     data = problem.data
-    checks = [jnp.isfinite(leaf) for leaf in jax.tree.leaves(problem)] + [problem.ridge >= 0]
-    if data.weights is not None:
-        checks += [data.weights >= 0, data.weights.any()]
+    checks = [jnp.isfinite(leaf) for leaf in jax.tree.leaves(problem)]
+    checks += [leaf >= 0 for leaf in jax.tree.leaves((problem.ridge, data.weights))]
+    checks += [~jnp.all(data.unused_samples())]
     if problem.template.nonnegative:
         checks += [leaf >= 0 for leaf in jax.tree.leaves((problem.covariates, data.offset))]
     return jnp.stack([jnp.all(check) for check in checks]).all()

@@ -10,6 +10,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .._jit import array_library
+from .._linalg import crossproduct
+
 Factors = Sequence[Float[Array, "_ rank"]]
 
 
@@ -21,33 +24,47 @@ def khatri_rao(factors: Sequence[Any]) -> Any:
     return product
 
 
+def khatri_rao_adjoint(factors: Factors, mode: int, values: Array) -> Float[Array, "size rank"]:
+    """The transpose of `khatri_rao`, as a linear function of one factor, applied to `values`."""
+
+    def product(factor: Array) -> Array:
+        return khatri_rao([*factors[:mode], factor, *factors[mode + 1 :]])
+
+    return jax.linear_transpose(product, factors[mode])(values)[0]
+
+
 class AbstractCovariates(eqx.Module):
-    """A batch of covariate tensors, known by their contraction with rank-one tensors."""
+    """A batch of covariate tensors, as a linear map from flattened tensors to samples."""
 
     @abc.abstractmethod
-    def contract(self, factors: Factors) -> Float[Array, "samples rank"]:
-        """<X_i | v_1r o ... o v_Qr> for each sample i and column r."""
+    def project(self, columns: Float[Array, "entries rank"]) -> Float[Array, "samples rank"]:
+        """Each sample's inner product with each column."""
+
+    @abc.abstractmethod
+    def backproject(self, scores: Float[Array, "samples rank"]) -> Float[Array, "entries rank"]:
+        """The adjoint of `project`."""
 
     @abc.abstractmethod
     def partial(self, factors: Factors, mode: int) -> Float[Array, "samples rank size"]:
-        """The contraction over every mode but one."""
+        """The contraction with the factors' columns over every mode but one."""
 
-    def adjoint(self, factors: Factors, mode: int, scores: Array) -> Float[Array, "size rank"]:
-        """The transpose of `contract`, as a linear function of one factor, applied to `scores`."""
-
-        def contract(factor: Array) -> Array:
-            return self.contract([*factors[:mode], factor, *factors[mode + 1 :]])
-
-        return jax.linear_transpose(contract, factors[mode])(scores)[0]
+    @abc.abstractmethod
+    def magnitudes(self) -> Float[Array, "*modes"]:
+        """The largest absolute value of each entry."""
 
 
 @final
 class DenseCovariates(AbstractCovariates):
     array: Float[Array, "samples *modes"]
 
-    def contract(self, factors: Factors) -> Array:
-        columns = khatri_rao(factors)
+    def project(self, columns: Array) -> Array:
         return self.array.reshape(len(self.array), len(columns)) @ columns
+
+    def backproject(self, scores: Array) -> Array:
+        return crossproduct(scores, self.array.reshape(len(scores), -1)).T
+
+    def magnitudes(self) -> Array:
+        return array_library(self).maximum(self.array.max(axis=0), -self.array.min(axis=0))
 
     def partial(self, factors: Factors, mode: int) -> Array:
         samples, (size, rank) = len(self.array), factors[mode].shape

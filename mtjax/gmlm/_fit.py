@@ -7,11 +7,11 @@ import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from .._inputs import as_count, as_nonnegative, cast
-from .._jit import is_eager, jit
+from .._jit import is_eager
 from .._modules import replace
 from .._status import announce
 from ._checks import is_valid, pose
-from ._conditioning import centred, constant, plain_least_squares, uncentred
+from ._conditioning import centred, constant, plain_least_squares
 from ._families.base import AbstractFamily
 from ._likelihood import in_dtype
 from ._links import AbstractLink
@@ -22,9 +22,7 @@ from ._result import GMLMFit, report
 from ._solvers.base import AbstractGMLMSolver
 from ._solvers.irls import IRLS
 from ._solvers.multiplicative import Multiplicative
-from ._starts import cold_starts
-
-_STARTS = 10
+from ._starts import cold_start, draw, warm_start
 
 
 class Options(TypedDict, total=False):
@@ -73,7 +71,7 @@ def fit_gmlm(
         max_steps: The most steps from one start.
         tol: Stop when a step promises less than this share of the objective.
         init: A model, or a fit, to go on from instead of racing new starts.
-        starts: The most starts to race, 10 by default. Fewer run if three agree.
+        starts: The most starts to race. Fewer run if they agree.
         key: A JAX random key for the starts; without one they are the same every time.
 
     The fit runs under `jax.jit` and `jax.vmap`. B, predictions and the deviance are
@@ -132,7 +130,7 @@ def _fit(
     offset: Any = None,
     weights: Any = None,
     mask: Any = None,
-    ridge: Any = 0.0,
+    ridge: Any = None,
     solver: Any = None,
     max_steps: Any = None,
     tol: Any = None,
@@ -153,7 +151,8 @@ def _fit(
     )
     tol = as_nonnegative("tol", solver.default_tol(problem) if tol is None else tol)
     if starts is None:
-        starts = 1 if problem.is_one_block else _STARTS
+        starts = 1 if problem.is_one_block else solver.default_starts
+    starts = as_count("starts", starts) if init is None else 1
 
     valid, centre, level = is_valid(problem), None, None
     if intercept and not nonnegative:
@@ -161,15 +160,18 @@ def _fit(
     working = constant(problem)
     if problem.is_least_squares and solver.starts_at_zero:
         working, level = plain_least_squares(working)
-    if init is None:
-        points = cold_starts(working, as_count("starts", starts), key, solver.starts_at_zero)
-    else:
-        points = _warm_start(working, constant(_compatible(init, problem)), centre)
     tol = constant(cast("tol", tol, problem.template.dtype))
-    working, points = jax.device_put((working, points))
-    state = minimise(working, solver, points, np.bool_(init is None), tol, max_steps)
+    draws = draw(working, starts, key) if init is None else None
+    working, draws = jax.device_put((working, draws))
+    baseline = working.baseline()
 
-    fit = report(problem, state, level, centre, valid)
+    def start(index: Any) -> Any:
+        if draws is None:
+            return warm_start(working, constant(_compatible(init, problem)), centre)
+        return cold_start(working, baseline, draws, index, solver.starts_at_zero)
+
+    run, tried = minimise(working, solver, baseline, start, starts, init is None, tol, max_steps)
+    fit = report(problem, run, tried, level, centre, valid)
     if is_eager():
         history = jax.device_put(np.asarray(fit.history)[: int(fit.steps) + 1])
         fit = replace(fit, history=history)
@@ -189,16 +191,3 @@ def _compatible(init: Any, problem: Problem) -> GMLM:
     if form(model) != form(template):
         raise ValueError(f"`init` is {form(model)}, but this fit needs {form(template)}.")
     return in_dtype(model, template.dtype)
-
-
-@jit()
-def _warm_start(problem: Problem, init: GMLM, centre: Any) -> Any:
-    model = replace(problem.template, parameters=init.parameters)
-    if model.bias is not None:
-        model = replace(model, bias=model.bias if init.bias is None else init.bias)
-        model = model if centre is None else uncentred(model, centre, -1)
-    free = init.family.free_parameter
-    if free is not None and model.family.free_parameter is not None:
-        model = replace(model, family=model.family.with_free_parameter(free))
-    flat = problem.flatten(model)
-    return abs(flat)[None] if model.nonnegative else flat[None]

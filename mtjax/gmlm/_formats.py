@@ -52,9 +52,11 @@ class AbstractFormat(eqx.Module):
     def degrees_of_freedom(self) -> int:
         """The number of parameters, less those that leave B unchanged."""
 
-    def contract(self, covariates: AbstractCovariates) -> Float[Array, "samples *response"]:
-        scores = self.scores(covariates)
+    def expand(self, scores: Float[Array, "samples rank"]) -> Float[Array, "samples *response"]:
         return (scores @ self.loadings().T).reshape(len(scores), *self.response_shape)
+
+    def contract(self, covariates: AbstractCovariates) -> Float[Array, "samples *response"]:
+        return self.expand(self.scores(covariates))
 
 
 def modes(shape: Shape) -> Shape:
@@ -92,7 +94,7 @@ class CP(AbstractFormat):
         return self.with_factors([*self.factors[:mode], factor, *self.factors[mode + 1 :]])
 
     def scores(self, covariates: AbstractCovariates) -> Array:
-        return covariates.contract(self.covariate_factors)
+        return covariates.project(khatri_rao(self.covariate_factors))
 
     def loadings(self) -> Array:
         return khatri_rao(self.response_factors)

@@ -1,8 +1,11 @@
 """Derivatives of a fit, from the condition that its gradient is zero."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.scipy.sparse.linalg import cg
 
 from .._jit import precise
 from .._linalg import epsilon
@@ -30,10 +33,12 @@ def _at_optimum_jvp(
     hessian = jax.linearize(lambda flat: gradient(problem, flat), flat)[1]
     diagonal = lax.stop_gradient(2 * problem.curvatures(flat, problem.eta(problem.model(flat))))
     units = jnp.where(diagonal > 0, lax.rsqrt(diagonal), 0)
-    motion, _ = jax.scipy.sparse.linalg.cg(
-        lambda v: units * hessian(units * v) + eps**0.75 * v,
-        -units * push,
-        tol=eps**0.625,
-        maxiter=10 * len(flat) + 100,
-    )
-    return flat, units * motion
+
+    def product(vector: Flat) -> Flat:
+        return units * hessian(units * vector) + eps**0.75 * vector
+
+    def solve(product: Callable[[Flat], Flat], right: Flat) -> Flat:
+        return cg(product, right, tol=eps**0.625, maxiter=10 * len(flat) + 100)[0]
+
+    # `cg` cannot itself be transposed, since it ties its first guess to the right-hand side.
+    return flat, units * lax.custom_linear_solve(product, -units * push, solve, symmetric=True)

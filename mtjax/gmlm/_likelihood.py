@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._inputs import Data, cast, finite, per_entry, require
-from .._jit import array_library, jit
+from .._jit import array_library, is_concrete, jit
 from ._covariates import DenseCovariates
 from ._families.base import AbstractFamily
 from ._formats import CP
@@ -58,7 +58,8 @@ class Observations(eqx.Module):
         for name, value in masks:
             seen = spread(name, value)
             require(name, seen, (seen == 0) | (seen == 1), "a mask is True where observed")
-            weights = xp.where(seen, dtype.type(1) if weights is None else weights, 0)
+            if not (is_concrete(seen) and seen.all()):
+                weights = xp.where(seen, dtype.type(1) if weights is None else weights, 0)
         unseen: Any = False
         if weights is not None:
             allowed = finite(weights) & (weights >= 0)

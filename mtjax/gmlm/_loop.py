@@ -1,157 +1,190 @@
-"""The loop that every solver runs in: race some starts, then take the best one to the end."""
+"""The loop that every solver runs in: race some starts, then take the best one to the end.
 
+An eager fit keeps the race on the host, where it compiles nothing, and comes back from the
+descent now and then to show progress and to be interruptible.
+"""
+
+import contextlib
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 from tqdm.auto import tqdm
 
 from .._jit import is_eager, jit
 from .._linalg import epsilon
-from .._modules import replace
 from ._problem import Baseline, Flat, Problem
 from ._solvers.base import AbstractGMLMSolver, Progress
 
-# A start leaves the race when its steps gain less than this share of the objective, ...
+# A start leaves the race when its steps gain less than this share of the objective, or when
+# this many steps at its present pace would not catch up with the best.
 _RACE_TOL = 1e-6
-# ... or when this many steps at its present pace would not catch up, or after this many steps.
 _HORIZON = 100
-_RACE_STEPS = 200
-# The race ends early once this many starts have reached the best objective.
-_AGREEMENTS = 3
+# The race ends when enough starts agree: five, less one for each of these costs of a step.
+_COSTS = (3e4, 6e4, 1e6)
+_SECONDS_BEFORE_BAR = 2.0
 
 
 class Run(NamedTuple):
-    """One start's parameters and objective, with the objective at each of its steps."""
+    """The descent from one start. `history` has the objective at each of its `steps`."""
 
-    parameters: Flat
-    objective: Array
+    progress: Progress
     steps: Array
-    history: Float[Array, " max_steps"]
+    history: Float[Array, " max_steps+1"]
     # The last parameters that were far from converged; separation shows as drift from them.
     earlier: Flat
-
-
-class State(NamedTuple):
-    baseline: Baseline
-    progress: Progress
-    run: Run
-    best: Run
-    # The number of starts that have finished, and of those that reached the best objective.
-    starts: Array
-    agreements: Array
-    racing: Array
     converged: Array
-    done: Array
+    over: Array
 
 
-def _select(condition: Array, a: Any, b: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), a, b)
+class _Limits(NamedTuple):
+    tol: Array
+    steps: Array
+    # The objective to catch up with.
+    rival: Array
 
 
-def _levelled(problem: Problem, baseline: Baseline, start: Flat, cold: Array) -> Flat:
-    """A cold start, with the intercept of the model without covariates."""
-    model = problem.model(start)
-    if model.bias is None or model.nonnegative:
-        return start
-    return problem.flatten(replace(model, bias=jnp.where(cold, baseline.eta, model.bias)))
-
-
-@jit("max_steps")
-def _begin(
-    problem: Problem, solver: AbstractGMLMSolver, starts: Array, cold: Array, max_steps: int
-) -> State:
-    baseline, zero, no = problem.baseline(), jnp.zeros((), jnp.int32), jnp.array(False)
-    progress = solver.init(problem, baseline, _levelled(problem, baseline, starts[0], cold), cold)
-    history = jnp.full(max_steps + 1, jnp.nan, starts.dtype)
-    run = Run(progress.parameters, progress.objective, zero, history, progress.parameters)
-    return State(baseline, progress, run, run, zero, zero, jnp.array(len(starts) > 1), no, no)
+def _within(change: Any, tol: Any, objective: Any, baseline: Baseline) -> Any:
+    """The second term serves exact fits, whose objective goes to zero."""
+    return (change <= tol * (abs(objective) + tol * baseline.deviance)) & (objective < np.inf)
 
 
 @jit()
-def _advance(
+def _init(
+    problem: Problem, solver: AbstractGMLMSolver, baseline: Baseline, flat: Flat, cold: Array
+) -> Progress:
+    return solver.init(problem, baseline, flat, cold)
+
+
+@jit()
+def _descend(
     problem: Problem,
     solver: AbstractGMLMSolver,
-    starts: Array,
-    tol: Array,
-    state: State,
-    steps: Array,
-) -> State:
-    baseline, limit = state.baseline, len(state.run.history)
-
-    def step(state: State) -> State:
-        progress, run, best = solver.step(problem, baseline, state.progress), state.run, state.best
-        objective, gain = progress.objective, progress.gain
-
-        def within(change: Array, tol: Array | float) -> Array:
-            """The second term serves exact fits, whose objective goes to zero."""
-            return change <= tol * (objective + tol * baseline.deviance)
-
-        far = (gain > epsilon(gain) ** 0.375 * baseline.deviance) & (2 * run.steps <= limit)
-        run = Run(
-            progress.parameters,
-            objective,
-            run.steps + 1,
-            run.history.at[run.steps].set(objective),
-            jnp.where(far, progress.parameters, run.earlier),
+    baseline: Baseline,
+    limits: _Limits,
+    run: Run,
+    pause: Array,
+) -> Run:
+    def step(run: Run) -> Run:
+        progress, steps, earlier = (
+            solver.step(problem, baseline, run.progress),
+            run.steps,
+            run.earlier,
         )
-        converged = within(gain, tol) & jnp.isfinite(objective)
-        ended = converged | progress.stalled | (run.steps >= limit)
-        state = state._replace(progress=progress, run=run, converged=converged, done=ended)
-        if len(starts) == 1:
-            return state
+        objective, gain = progress.objective, progress.gain
+        if problem.template.family.separable:
+            least = jnp.maximum(100 * limits.tol, min(1e-6, epsilon(gain) ** 0.5))
+            far = gain > least * baseline.deviance
+            earlier = jnp.where(far & (2 * steps <= len(run.history)), progress.parameters, earlier)
+        converged = _within(gain, limits.tol, objective, baseline)
+        hopeless = (objective - limits.rival > _HORIZON * gain) & (steps > 2)
+        over = converged | progress.stalled | hopeless | (steps >= limits.steps)
+        history = lax.dynamic_update_index_in_dim(run.history, objective, steps, 0)
+        return Run(progress, steps + 1, history, earlier, converged, over)
 
-        race_tol = max(_RACE_TOL, 16 * epsilon(gain))
-        hopeless = (objective - best.objective > _HORIZON * gain) & (run.steps > 3)
-        leaves = ended | within(gain, race_tol) | hopeless | (run.steps >= _RACE_STEPS)
-        agrees = within(abs(objective - best.objective), 30 * race_tol) & jnp.isfinite(objective)
-        wins = (objective < best.objective) | (state.starts == 0)
-        best = _select(wins, run, best)
-        agreements = jnp.where(agrees, state.agreements + 1, jnp.where(wins, 1, state.agreements))
-        count = state.starts + 1
-        racing = (count < len(starts)) & (agreements < _AGREEMENTS)
+    return lax.while_loop(lambda run: ~run.over & (run.steps < pause), step, run)
 
-        fresh = _levelled(problem, baseline, starts[count], racing)
-        progress = solver.init(problem, baseline, jnp.where(racing, fresh, best.parameters), racing)
-        # The winner goes on from its last step, which is taken again.
-        run = best._replace(steps=jnp.where(racing, 0, best.steps - 1))
-        no = jnp.array(False)
-        following = State(baseline, progress, run, best, count, agreements, racing, no, no)
-        return _select(state.racing & leaves, following, state)
 
-    return lax.while_loop(
-        lambda carry: (carry[0] > 0) & ~carry[1].done,
-        lambda carry: (carry[0] - 1, step(carry[1])),
-        (steps, state),
-    )[1]
+class _Pacer:
+    """Cuts eager descents into stretches of under a second, and shows a bar if they last."""
+
+    def __init__(self, work: int):
+        self.stretch, self.began, self.bar = max(1, 2**28 // work), None, None
+
+    def __call__(self, descend: Callable[[Run, Any], Run], run: Run) -> Run:
+        while not run.over:
+            before, steps = time.perf_counter(), int(run.steps)
+            run = descend(run, np.int32(steps + self.stretch))
+            taken, now = int(run.steps) - steps, time.perf_counter()
+            if self.began is None:  # that stretch included the compilation
+                self.began = now
+                continue
+            self.stretch = max(1, min(4 * self.stretch, int(0.5 * taken / (now - before))))
+            if self.bar is None and now - self.began > _SECONDS_BEFORE_BAR:
+                self.bar = tqdm(desc="fitting", unit=" steps", leave=False)
+            if self.bar is not None:
+                self.bar.set_postfix_str(f"objective {run.progress.objective:.8g}", refresh=False)
+                self.bar.update(taken)
+        return run
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+
+class _Race(NamedTuple):
+    best: Run
+    starts: Any
+    agreements: Any
+    racing: Any
+    finished: Any
 
 
 def minimise(
     problem: Problem,
     solver: AbstractGMLMSolver,
-    starts: Float[Array, "starts parameters"],
-    cold: Any,
+    baseline: Baseline,
+    start: Callable[[Any], Flat],
+    starts: int,
+    cold: bool,
     tol: Any,
     max_steps: int,
-) -> State:
-    """Eager fits come back to Python now and then, to show progress and to be interruptible."""
-    state = _begin(problem, solver, starts, cold, max_steps)
-    if not is_eager():
-        return _advance(problem, solver, starts, tol, state, 2**31 - 1)  # pyright: ignore
+) -> tuple[Run, Any]:
+    """The winning run, and how many of the starts `start(0)`, `start(1)`, ... were tried."""
     work = problem.template.parameters.rank * sum(a.size for a in jax.tree.leaves(problem))
-    steps = max(1, min(2**30 // work, 2000))
-    state = _advance(problem, solver, starts, tol, state, steps)
-    if state.done:
-        return state
-    with tqdm(desc="fitting", unit=" steps", delay=2, leave=False) as bar:
-        while not state.done:
-            began = time.perf_counter()
-            state = jax.block_until_ready(_advance(problem, solver, starts, tol, state, steps))
-            stage = f"start {int(state.starts) + 1}" if state.racing else "final run"
-            bar.set_postfix_str(f"{stage}, objective {state.run.objective:.8g}", refresh=False)
-            bar.update(steps)
-            steps = max(1, int(steps * min(4, 0.3 / (time.perf_counter() - began))))
-    return state
+    dtype, eager = problem.template.dtype, is_eager()
+    xp: Any = np if eager else jnp
+    race_tol = max(_RACE_TOL, 16 * float(np.finfo(dtype).eps))
+    pacer, scale = _Pacer(work), jax.device_get(baseline) if eager else baseline
+
+    def one_run(race: _Race) -> _Race:
+        best, racing = race.best, race.racing
+        anew = racing | (race.starts == 0)
+        flat = xp.where(anew, start(race.starts), best.progress.parameters)
+        limits = _Limits(
+            xp.where(racing, xp.maximum(race_tol, tol), tol).astype(dtype),
+            xp.int32(xp.where(racing, min(solver.race_steps, max_steps), max_steps)),
+            xp.where(racing, best.progress.objective, np.inf).astype(dtype),
+        )
+        # The winner goes on from its last step, which it takes again.
+        run = best._replace(
+            progress=_init(problem, solver, baseline, flat, anew & cold),
+            steps=xp.int32(xp.where(anew, 0, best.steps - 1)),
+            earlier=xp.where(anew, flat, best.earlier),
+            over=np.False_,
+        )
+
+        def descend(run: Run, pause: Any) -> Run:
+            return _descend(problem, solver, baseline, limits, run, pause)
+
+        run = pacer(descend, run) if eager else descend(run, 2**31 - 1)
+        run = run._replace(progress=run.progress._replace(memory=None))
+        run = jax.device_get(run) if eager else run
+        objective, rival = run.progress.objective, best.progress.objective
+        lead = xp.minimum(rival, np.finfo(dtype).max) - objective
+        agrees = _within(abs(lead) - scale.rounding, 30 * race_tol, objective, scale)
+        # A tie goes to the earlier start, so that rounding does not pick the winner.
+        ahead = (lead > 0) & ~_within(lead, 3 * race_tol, objective, scale)
+        wins = ahead | ~racing | (race.starts == 0)
+        agreements = xp.where(agrees, race.agreements + 1, xp.where(wins, 1, race.agreements))
+        tried = xp.int32(race.starts + anew)
+        more = racing & (tried < starts) & (agreements < 5 - sum(work > cost for cost in _COSTS))
+        best = jax.tree.map(lambda new, old: xp.where(wins, new, old), run, best)
+        return _Race(best, tried, xp.int32(agreements), more, ~racing)
+
+    flat, infinity, zero = problem.flatten(problem.template), dtype.type("inf"), np.int32(0)
+    nothing = Progress(flat, infinity, infinity, np.False_, None)  # pyright: ignore[reportArgumentType]
+    history = np.full(max_steps + 1, np.nan, dtype)
+    best = Run(nothing, zero, history, flat, np.False_, np.False_)  # pyright: ignore[reportArgumentType]
+    race = _Race(best, zero, zero, np.bool_(starts > 1), np.False_)
+    if not eager:
+        race = lax.while_loop(lambda race: ~race.finished, one_run, race)
+    with contextlib.closing(pacer):
+        while eager and not race.finished:
+            race = one_run(race)
+    return race.best, race.starts

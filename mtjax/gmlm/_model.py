@@ -24,7 +24,7 @@ from .._inputs import (
 )
 from .._jit import array_library, jit
 from .._modules import replace
-from ._covariates import AbstractCovariates, DenseCovariates
+from ._covariates import DenseCovariates
 from ._families import FAMILIES, Multinomial
 from ._families.base import AbstractFamily
 from ._formats import CP, modes
@@ -128,10 +128,10 @@ class GMLM(eqx.Module):
         """The same model with other settings of its family, such as new binomial trials."""
         return replace(self, family=in_dtype(family, self.dtype))
 
-    def predictor(self, covariates: AbstractCovariates, offset: Array | None) -> Array:
-        """The linear predictor of a checked batch."""
+    def predictor(self, scores: Float[Array, "samples rank"], offset: Array | None) -> Array:
+        """The linear predictor, from `coefficients.scores` of a batch."""
         terms = (term for term in (self.intercept, offset) if term is not None)
-        return sum(terms, self.coefficients.contract(covariates))
+        return sum(terms, self.coefficients.expand(scores))
 
     def _covariates(self, x: Any, *, sample: bool = False, unused: Any = False) -> Array:
         x, shape = (
@@ -215,7 +215,7 @@ class GMLM(eqx.Module):
 
 
 def _predictor(model: GMLM, batch: tuple[Array, Array | None]) -> Array:
-    return model.predictor(DenseCovariates(batch[0]), batch[1])
+    return model.predictor(model.coefficients.scores(DenseCovariates(batch[0])), batch[1])
 
 
 def _mean(model: GMLM, batch: tuple[Array, Array | None]) -> Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._jit import array_library
+from .._jit import array_library, jit
 from .._linalg import epsilon
 from .._modules import replace
 from ._covariates import AbstractCovariates
@@ -29,6 +29,7 @@ class Baseline(NamedTuple):
     deviance: Float[Array, ""]
     # A change of the objective that may be rounding error.
     rounding: Float[Array, ""]
+    sum_of_squares: Float[Array, ""]
 
 
 @final
@@ -37,7 +38,7 @@ class Problem(eqx.Module):
 
     covariates: AbstractCovariates
     data: Observations
-    ridge: Float[Array, ""]
+    ridge: Float[Array, ""] | None
     constant: Float[Array, ""]
     template: GMLM
 
@@ -74,7 +75,7 @@ class Problem(eqx.Module):
         return replace(template, parameters=tensor, bias=bias, family=family)
 
     def eta(self, model: GMLM) -> Array:
-        return model.predictor(self.covariates, self.data.offset)
+        return model.predictor(model.coefficients.scores(self.covariates), self.data.offset)
 
     def misfit(self, model: GMLM, eta: Array) -> Array:
         """The deviance; but a parameter of the family needs the rest of the likelihood too."""
@@ -83,11 +84,16 @@ class Problem(eqx.Module):
             return deviance
         return -2 * self.data.log_likelihood(model.family, deviance, jnp.ones_like(deviance))
 
+    def penalty(self, model: GMLM) -> Array | float:
+        return 0.0 if self.ridge is None else self.ridge * model.coefficients.squared_norm()
+
+    def penalised(self, model: GMLM, misfit: Array) -> Array:
+        value = misfit + self.penalty(model) + self.constant
+        return jnp.where(jnp.isnan(value), jnp.inf, value)
+
     def objective(self, model: GMLM, eta: Array) -> Array:
         """Infinite where a mean is impossible."""
-        penalty = self.ridge * model.coefficients.squared_norm()
-        value = self.misfit(model, eta) + penalty + self.constant
-        return jnp.where(jnp.isnan(value), jnp.inf, value)
+        return self.penalised(model, self.misfit(model, eta))
 
     def value(self, flat: Flat) -> Array:
         model = self.model(flat)
@@ -107,6 +113,7 @@ class Problem(eqx.Module):
         eta, fallback = family.predictor(mean, link), family.predictor(abs(mean).mean(), link)
         return jnp.where(jnp.isfinite(eta), eta, jnp.where(jnp.isfinite(fallback), fallback, 1))
 
+    @jit()
     def baseline(self) -> Baseline:
         data, family = self.data, self.template.family
         y, trials = family.per_trial(data.y)
@@ -118,25 +125,35 @@ class Problem(eqx.Module):
         deviance = data.deviances(family, self.template.link, jnp.broadcast_to(eta, y.shape)).sum()
         if data.offset is not None:
             eta -= (weights * data.offset).sum(axis=0) / jnp.where(totals > 0, totals, 1)
-        level = abs(mean).mean()
+        level = jnp.sqrt((mean**2).mean()) if self.is_gaussian else abs(mean).mean()
         size = totals.sum() * (1 if family.separable else level / family.variance(level) * level)
         deviance = abs(deviance) + self.constant
-        return Baseline(mean, eta, deviance, 16 * epsilon(y) * (deviance + size))
+        return Baseline(mean, eta, deviance, 16 * epsilon(y) * (deviance + size), jnp.vdot(y, y))
+
+    def baseline_eta(self, baseline: Baseline) -> Array:
+        offset = 0 if self.data.offset is None else self.data.offset
+        return jnp.broadcast_to(baseline.eta + offset, self.data.y.shape)
+
+    def diagonal_curvature(self, model: GMLM, eta: Array) -> Array:
+        """The curvature of each entry on its own."""
+        curvature = self.linearise(model, eta)[1]
+        return curvature if curvature.ndim == eta.ndim else jnp.diagonal(curvature, 0, -2, -1)
 
     def curvatures(self, flat: Flat, eta: Array) -> Flat:
         """The diagonal of the Gauss-Newton matrix of half the objective, linearised at `eta`."""
         model = self.model(flat)
-        curvature = self.linearise(model, eta)[1]
-        if model.family.classes_coupled > 1:
-            curvature = jnp.diagonal(curvature, axis1=-2, axis2=-1)
+        curvature = self.diagonal_curvature(model, eta)
 
         # A derivative is a sum of products; dropping the cross terms of its square leaves the
         # derivative of the same model in squared covariates and parameters.
         def squared(flat: Flat) -> Array:
             model = self.model(flat)
-            eta = model.predictor(jax.tree.map(jnp.square, self.covariates), None)
+            scores = model.coefficients.scores(jax.tree.map(jnp.square, self.covariates))
+            eta = model.predictor(scores, None)
             entries = math.prod(jax.tree.map(lambda f: f.sum(axis=0), model.coefficients.factors))
-            return (curvature * eta).sum() + self.ridge * jnp.sum(entries)
+            return (curvature * eta).sum() + (
+                0 if self.ridge is None else self.ridge * jnp.sum(entries)
+            )
 
         diagonal = jax.grad(squared)(flat**2) * (2 if model.nonnegative else 1)
         free = model.family.free_parameter is not None

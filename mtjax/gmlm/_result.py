@@ -12,7 +12,7 @@ from .._modules import replace
 from .._status import AbstractFit, Status
 from ._conditioning import uncentred
 from ._implicit import at_optimum
-from ._loop import State
+from ._loop import Run
 from ._model import GMLM
 from ._problem import Problem
 
@@ -62,20 +62,35 @@ class GMLMFit(AbstractFit):
         return "Tensor regression", facts
 
 
-def _separated(problem: Problem, state: State, deviances: Array) -> Array:
+def _degrees_of_freedom(model: GMLM) -> int:
+    tensor, shape = model.parameters, model.parameters.response_shape
+    if model.family.classes_coupled > 1:
+        # Adding one number to all classes changes nothing.
+        shape = (*shape[:-1], shape[-1] - 1)
+    intercept = 0 if model.bias is None else math.prod(shape)
+    return replace(tensor, response_shape=shape).degrees_of_freedom + intercept
+
+
+def _separated(problem: Problem, run: Run, deviances: Array) -> Array:
     """Whether the end of the descent was spent driving some labels' deviance toward zero."""
-    model = problem.model(state.run.earlier)
+    model = problem.model(run.earlier)
     earlier = problem.data.deviances(model.family, model.link, problem.eta(model))
     vanishing = jnp.where(deviances < earlier / 10, earlier, 0).sum()
-    return (problem.ridge == 0) & (vanishing > abs((earlier - deviances).sum()) / 10)
+    unpenalised = problem.ridge is None or problem.ridge == 0
+    return unpenalised & (vanishing > abs((earlier - deviances).sum()) / 10)
 
 
 @jit()
 def report(
-    problem: Problem, state: State, level: Array | None, centre: Array | None, valid: Array
+    problem: Problem,
+    run: Run,
+    starts: Array,
+    level: Array | None,
+    centre: Array | None,
+    valid: Array,
 ) -> GMLMFit:
     """`level` is the intercept, if the loop ran without it, and `centre` that of the covariates."""
-    flat = state.run.parameters if level is None else jnp.append(state.run.parameters, level)
+    flat = run.progress.parameters if level is None else jnp.append(run.progress.parameters, level)
     model = problem.model(flat)
     flat = problem.flatten(replace(model, parameters=model.parameters.normalised()))
     model = problem.model(at_optimum(problem, lax.stop_gradient(flat)))
@@ -83,16 +98,7 @@ def report(
     deviances = data.deviances(family, link, eta)
     deviance, count = deviances.sum(), data.count(family)
 
-    freedom = model.parameters.degrees_of_freedom
-    freedom += 0 if model.bias is None else model.bias.size
-    if (classes := family.classes_coupled) > 1:
-        # Adding one number to all classes changes nothing.
-        tensor = model.parameters
-        freedom = min(
-            model.parameters.degrees_of_freedom - tensor.rank,
-            math.prod(tensor.shape) // classes * (classes - 1),
-        )
-        freedom += 0 if model.bias is None else model.bias.size // classes * (classes - 1)
+    freedom = _degrees_of_freedom(model)
     if family.has_dispersion:
         dispersion = deviance / count
         if not problem.is_gaussian:
@@ -102,15 +108,15 @@ def report(
         least = float(jnp.finfo(eta.dtype).tiny) ** 0.9
         model = replace(model, log_dispersion=jnp.log(jnp.maximum(dispersion, least)))
     log_likelihood = data.log_likelihood(family, deviance, model.dispersion)
-    objective = deviance + problem.ridge * model.coefficients.squared_norm()
-    history = state.run.history
+    objective = deviance + problem.penalty(model)
+    history = run.history
     if family.free_parameter is not None:
-        freedom, history = freedom + 1, history + (objective - state.run.objective)
+        freedom, history = freedom + 1, history + (objective - run.progress.objective)
 
-    status = Status.where(state.progress.stalled, Status.stalled, Status.out_of_steps)
-    status = Status.where(state.converged, Status.success, status)
+    status = Status.where(run.progress.stalled, Status.stalled, Status.out_of_steps)
+    status = Status.where(run.converged, Status.success, status)
     if family.separable:
-        status = Status.where(_separated(problem, state, deviances), Status.separation, status)
+        status = Status.where(_separated(problem, run, deviances), Status.separation, status)
     status = Status.where(jnp.isfinite(objective), status, Status.not_finite)
     model = replace(model, family=family.for_prediction())
     return GMLMFit(
@@ -123,7 +129,7 @@ def report(
         bic=jnp.log(count) * freedom - 2 * log_likelihood,
         degrees_of_freedom=jnp.asarray(freedom),
         observations=count,
-        history=jnp.where(jnp.arange(len(history)) < state.run.steps, history, jnp.nan),
-        steps=state.run.steps - 1,
-        starts=jnp.maximum(state.starts, 1),
+        history=jnp.where(jnp.arange(len(history)) < run.steps, history, jnp.nan),
+        steps=run.steps - 1,
+        starts=starts,
     )

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from reference import assert_close, data
+from reference import assert_close, data, spoiled
 
 import mtjax
 from mtjax import ALI, LeastSquares, Ridge, Status, Truncated, fit_mtensor
@@ -105,12 +105,6 @@ def test_one_input_is_continued_outside_its_range(tol):
 def test_a_thousand_inputs(tol):
     x, y, _ = data(20, 1000)
     assert_close(predict(1e6 * x, y, 1e6 * x), y, tol)
-
-
-def spoiled(array, index, value):
-    array = array.copy()
-    array[index] = value
-    return array
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from reference import assert_close, data, slope
+from reference import assert_close, data, slope, train
 
 import mtjax
 from mtjax import ALI, LeastSquares, Legendre, Ridge, Truncated, fit_mtensor
@@ -95,22 +95,6 @@ def test_float32_products_keep_their_precision_on_a_gpu(inputs, solver):
     products = re.findall(r"dot_general.*", traced.lower(lowering_platforms=("cuda",)).as_text())
     assert products
     assert all("HIGHEST, HIGHEST" in product for product in products)
-
-
-def train(tree, loss, optimiser, steps):
-    parameters, fixed = eqx.partition(tree, mtjax.trainable(tree))
-
-    @jax.jit
-    def step(parameters, state):
-        value, gradient = jax.value_and_grad(lambda p: loss(eqx.combine(p, fixed)))(parameters)
-        updates, state = optimiser.update(gradient, state, parameters)
-        return optax.apply_updates(parameters, updates), state, value
-
-    state, values = optimiser.init(parameters), []
-    for _ in range(steps):
-        parameters, state, value = step(parameters, state)
-        values.append(value)
-    return eqx.combine(parameters, fixed), values[-1] / values[0]
 
 
 def test_training_a_network_through_the_fit(tol):

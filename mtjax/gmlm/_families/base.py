@@ -111,7 +111,7 @@ def safe_log(y: Array) -> Array:
 
 
 def stirling_error(x: Array) -> Array:
-    """log(x!) less Stirling's formula. Densities built on it cancel no large terms (Loader 2000)."""
+    """log(x!) less Stirling's formula. Densities built on it cancel no large terms."""
     large, small = jnp.where(x < 15, 15, x), jnp.where(x < 15, x, 1)
     square = 1 / large**2
     series = 1 / 12 - square * (1 / 360 - square * (1 / 1260 - square * (1 / 1680 - square / 1188)))

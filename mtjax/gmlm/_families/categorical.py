@@ -160,7 +160,7 @@ class Multinomial(AbstractFamily):
             if totals.size > 1 and (totals == totals.flat[0]).all():
                 raise ValueError(
                     "The rows of `y` have equal sums, like counts of each class. Pass proportions "
-                    "with the totals as `weights`; or, for labels, `mtjax.Multinomial(classes=...)`."
+                    "with the totals as `weights`, or labels with `Multinomial(classes=...)`."
                 )
         return Multinomial(classes)
 
@@ -170,7 +170,7 @@ class Multinomial(AbstractFamily):
             return as_array("y", y)
         if is_concrete(y):
             y, missing = _labels(y)
-            y = np.where(missing, self.classes[0], y)  # pyright: ignore[reportOptionalSubscript]
+            y = np.where(missing, np.asarray(self.classes)[0], y)
         else:
             y = jnp.asarray(y)
             missing = jnp.zeros(y.shape, bool)

@@ -4,6 +4,7 @@ import abc
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -28,6 +29,9 @@ class AbstractGMLMSolver(eqx.Module):
     """One step of a descent. Starts, stopping and reporting are the shared loop's."""
 
     default_max_steps: ClassVar[int] = 2000
+    default_starts: ClassVar[int] = 10
+    # The most steps that a start gets before the best one is chosen.
+    race_steps: ClassVar[int] = 200
     # Whether it can start from B = 0, and so from the model without covariates.
     starts_at_zero: ClassVar[bool] = False
 
@@ -47,14 +51,15 @@ class AbstractGMLMSolver(eqx.Module):
 
 def is_rounding(gain: Array, objective: Array, baseline: Baseline) -> Array:
     """Whether a promised decrease is too small to show in the objective."""
-    return gain <= epsilon(gain) ** 0.75 * objective + baseline.rounding
+    return gain <= epsilon(gain) ** 0.75 * abs(objective) + baseline.rounding
 
 
 class _Memory(NamedTuple):
     candidate: Flat
     # The sweep from the best parameters, without momentum.
     plain: Flat
-    # Steps in a row that succeeded, and whether the candidate has momentum.
+    # Steps in a row that succeeded, or -1 to sweep from the best parameters again; and whether
+    # the candidate has momentum.
     streak: Array
     pushed: Array
     damping: Array
@@ -86,8 +91,13 @@ class AbstractAlternating(AbstractGMLMSolver):
     def step(self, problem: Problem, baseline: Baseline, progress: Progress) -> Progress:
         candidate, plain, streak, pushed, damping, cold = progress.memory
         objective, swept, gain = self.sweep(problem, baseline, candidate, damping, cold)
+        # Otherwise XLA compiles the assembly of `swept` anew into each of its uses.
+        swept = jax.lax.optimization_barrier(swept)
         gain = jnp.where(cold | ~jnp.isfinite(gain + objective), jnp.inf, abs(gain) * damping)
-        better = objective <= progress.objective
+        # Where rounding hides the change in the objective, a shrinking gain shows progress.
+        hidden = (objective <= progress.objective + baseline.rounding) & (gain < progress.gain)
+        retry = streak < 0
+        better = (objective < progress.objective) | jnp.isinf(progress.objective) | hidden | retry
         failed = ~better & ~pushed
 
         # Nesterov's schedule, held down to what the observed rate of convergence calls for.
@@ -102,8 +112,6 @@ class AbstractAlternating(AbstractGMLMSolver):
         )
         gain = jnp.where(better, gain, progress.gain)
         objective = jnp.minimum(objective, progress.objective)
-        # A retry first sweeps from the best parameters again, and that is no success.
-        retry = streak < 0
         memory = _Memory(
             candidate,
             jnp.where(better, swept, plain),

@@ -56,12 +56,10 @@ class Gradient(AbstractGMLMSolver):
                 )
 
     def default_tol(self, problem: Problem) -> float:
-        return 1e-10 if self.batch_size is None else 1e-5
+        return 1e-10 if self.batch_size is None else 1e-4
 
     def init(self, problem: Problem, baseline: Baseline, flat: Flat, cold: Array) -> Progress:
-        offset = 0 if problem.data.offset is None else problem.data.offset
-        eta = jnp.broadcast_to(baseline.eta + offset, problem.data.y.shape)
-        curvatures = problem.curvatures(flat, eta)
+        curvatures = problem.curvatures(flat, problem.baseline_eta(baseline))
         units = jnp.where(curvatures > 0, jnp.sqrt(_size(baseline) / curvatures), 1)
         count, infinity = jnp.zeros((), jnp.int32), jnp.full((), jnp.inf, flat.dtype)
         memory = _Memory(flat / units, units, self.optimizer.init(flat / units), count, count)
@@ -81,7 +79,7 @@ class Gradient(AbstractGMLMSolver):
                 slope, state, point, value=value, grad=slope, value_fn=loss
             )
             new = jax.tree.map(lambda a, b: jnp.asarray(a, jnp.result_type(b)), new, state)
-            return (point + change, new), (value, slope)
+            return (point + jnp.asarray(change), new), (value, slope)
 
         # With minibatches, only the value and slope are used, and the rest is not computed.
         carry, (value, slope) = update((point, state), problem)
@@ -94,7 +92,9 @@ class Gradient(AbstractGMLMSolver):
 
         better = value * size < progress.objective
         objective = jnp.where(better, value * size, progress.objective)
-        gain = jnp.where(better, size * (slope @ slope) / 4, progress.gain)
+        curvatures = problem.curvatures(units * point, problem.eta(problem.model(units * point)))
+        gain = jnp.where(curvatures > 0, (size * slope / units / 2) ** 2 / curvatures, 0).sum()
+        gain = jnp.where(better, gain, progress.gain)
         idle = jnp.where(better, 0, idle + 1)
         return Progress(
             jnp.where(better, units * point, progress.parameters),

@@ -11,11 +11,12 @@ from typing import ClassVar, final
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
 from ..._batches import chunk_size, map_chunks
-from ..._linalg import epsilon
+from ..._linalg import crossproduct, epsilon
 from ..._memory import require_memory
 from ..._modules import replace
 from .._formats import CP, modes
@@ -64,21 +65,36 @@ class IRLS(AbstractAlternating):
         self, problem: Problem, baseline: Baseline, flat: Flat, damping: Array, cold: Array
     ) -> tuple[Array, Flat, Array]:
         model = problem.model(flat)
-        tensor, eta = model.parameters, problem.eta(model)
-        objective = problem.objective(model, eta)
+        tensor, loadings = model.parameters, model.parameters.loadings()
+        first = problem.covariates.partial(tensor.covariate_factors, 0)
+        scores = (first * tensor.factors[0].T).sum(axis=-1)
+        eta = model.predictor(scores, problem.data.offset)
         if problem.is_least_squares:
-            slope, curvature = (problem.data.y - eta).reshape(len(eta), -1), None
+            # Gram matrices stand in for the residual, which is never formed.
+            slope, curvature = problem.data.y.reshape(len(eta), -1), None
+            projected, fitted = slope @ loadings, scores @ (loadings.T @ loadings)
+            gradient = projected - fitted
+            rest = baseline.sum_of_squares - (scores * (projected + gradient)).sum()
+            objective = problem.penalised(model, jnp.maximum(rest, 0))
         else:
-            slope, curvature = _quadratic(
-                problem, baseline, model, eta, cold | jnp.isinf(objective)
-            )
-            curvature = damping * curvature
+            objective = problem.objective(model, eta)
+            cold |= jnp.isinf(objective)
+            slope, curvature = _quadratic(problem, baseline, model, eta, cold)
+            gradient, curvature = slope @ loadings, damping * curvature
 
-        loadings = tensor.loadings()
-        tensor, moved, shift, gain = _covariate_side(problem, tensor, slope, curvature, damping)
+        tensor, moved, shift, gain = _covariate_side(
+            problem, tensor, first, gradient, curvature, damping
+        )
         bias = None if model.bias is None else model.bias.ravel() + loadings @ shift
-        if len(loadings) > 1:
-            tensor, shift, more = _response_side(problem, tensor, slope, curvature, moved, damping)
+        scores += moved - shift
+        if len(loadings) > 1 and curvature is None:
+            hessian = scores.T @ scores
+            gradient = crossproduct(scores, slope).T - loadings @ hessian
+            tensor, more = _response_factors(problem, tensor, gradient, hessian, damping)
+            gain += more
+        elif len(loadings) > 1 and curvature is not None:
+            slope -= _times(curvature, moved @ loadings.T)
+            tensor, shift, more = _response_side(problem, tensor, scores, slope, curvature, damping)
             bias, gain = None if bias is None else bias + shift, gain + more
         family = model.family
         if family.free_parameter is not None:
@@ -116,25 +132,31 @@ def _quadratic(
 
 def _solve(matrix: Array, right: Array, damping: Array) -> Array:
     """A Newton step, on the last axes. Directions without curvature are left alone."""
-    size, diagonal = matrix.shape[-1], jnp.diagonal(matrix, axis1=-2, axis2=-1)
-    jitter = jnp.where(diagonal > 0, diagonal * (4 * max(size, 32) * epsilon(matrix) * damping), 1)
+    size = matrix.shape[-1]
+    jitter = 4 * max(size, 32) * epsilon(matrix) * damping
+    diagonal = jnp.where(matrix > 0, matrix * (1 + jitter), 1)
     if size == 1:
-        return right / (matrix + jitter[..., None])
-    matrix = matrix + jitter[..., None] * jnp.eye(size, dtype=matrix.dtype)
+        return right / diagonal
+    matrix = jnp.where(np.eye(size, dtype=bool), diagonal, matrix)
     factor = lax.linalg.cholesky(matrix.mT, symmetrize_input=False)
     return jax.scipy.linalg.cho_solve((factor, True), right)
 
 
 def _covariate_side(
-    problem: Problem, tensor: CP, slope: Array, curvature: Curvature, damping: Array
+    problem: Problem,
+    tensor: CP,
+    first: Array,
+    gradient: Array,
+    curvature: Curvature,
+    damping: Array,
 ) -> tuple[CP, Array, Array, Array]:
-    """Update each covariate factor, whole.
+    """Update each covariate factor, whole, given the `first` partial contraction.
 
     Also return the change of W that the fit sees, the part of it that is the same for all
     samples and belongs in the intercept, and the gain.
     """
-    loadings, rank, samples = tensor.loadings(), tensor.rank, len(slope)
-    gradient, shifts = slope @ loadings, problem.template.bias is not None
+    loadings, rank, samples = tensor.loadings(), tensor.rank, len(gradient)
+    shifts = problem.template.bias is not None
     # The curvature of sample i in its scores is weights[i] * hessian, or hessian[i].
     weights, hessian = None, loadings.T @ loadings
     if curvature is not None:
@@ -148,7 +170,7 @@ def _covariate_side(
     sizes = modes(tensor.covariate_shape)
     for mode in (mode for mode, size in enumerate(sizes) if size > 1 or mode == 0):
         factor = tensor.factors[mode]
-        design = problem.covariates.partial(tensor.covariate_factors, mode)
+        design = problem.covariates.partial(tensor.covariate_factors, mode) if mode else first
         if shifts:
             assert weights is not None
             mean = jnp.tensordot(weights / jnp.maximum(weights.sum(), 1e-37), design, 1)
@@ -156,20 +178,21 @@ def _covariate_side(
         size = design.shape[-1]
         if hessian.ndim == 2:
             rooted = design if weights is None else design * jnp.sqrt(weights)[:, None, None]
-            rooted = rooted.reshape(samples, -1)
-            normal = (rooted.T @ rooted).reshape(rank, size, rank, size) * hessian[:, None, :, None]
+            normal = crossproduct(*[rooted.reshape(samples, -1)] * 2)
+            normal = normal.reshape(rank, size, rank, size) * hessian[:, None, :, None]
         else:
             normal = map_chunks(
                 lambda rows, design=design: jnp.einsum(
-                    "rna,rnsb->rasb", rows[0], rows[1][..., None] * design
+                    "ran,rnsb->rasb", rows[0], rows[1][..., None] * design
                 ),
-                (design.swapaxes(0, 1), hessian.swapaxes(0, 1)),
+                (lax.optimization_barrier(design.transpose(1, 2, 0)), hessian.swapaxes(0, 1)),
                 chunk_size(design.size),
             )
-        penalty, own = problem.ridge * tensor.gram(mode), jnp.arange(size) < len(factor)
-        normal += penalty[:, None, :, None] * jnp.diag(own)[:, None, :]
         right = (design * gradient[..., None]).sum(axis=0)
-        right -= jnp.pad(penalty @ factor.T, [(0, 0), (0, size - len(factor))])
+        if problem.ridge is not None:
+            penalty, own = problem.ridge * tensor.gram(mode), np.arange(size) < len(factor)
+            normal += penalty[:, None, :, None] * np.diag(own)[:, None, :]
+            right -= jnp.pad(penalty @ factor.T, [(0, 0), (0, size - len(factor))])
         step = _solve(normal.reshape(right.size, -1), right.reshape(-1, 1), damping)
         step = step.reshape(rank, size)
 
@@ -186,27 +209,24 @@ def _covariate_side(
 
 
 def _response_side(
-    problem: Problem, tensor: CP, slope: Array, curvature: Curvature, moved: Array, damping: Array
-) -> tuple[CP, Array | None, Array]:
+    problem: Problem, tensor: CP, scores: Array, slope: Array, curvature: Array, damping: Array
+) -> tuple[CP, Array | float, Array]:
     """Update each response factor, row by row. Also return the intercept's change and the gain."""
-    scores, before, rank = tensor.scores(problem.covariates), tensor.loadings(), tensor.rank
-    if curvature is None:
-        gradient = (scores.T @ slope).T - before @ (moved.T @ scores)
-        tensor, gain = _response_factors(problem, tensor, gradient, scores.T @ scores, damping)
-        return tensor, None, gain
-
-    groups, classes = curvature.shape[1:3]
-    slope = slope - _times(curvature, moved @ before.T)
+    before, rank, (samples, groups, classes, _) = tensor.loadings(), tensor.rank, curvature.shape
     shifts, mean = problem.template.bias is not None, jnp.zeros_like(scores[0])
     if shifts:
         weights = jnp.trace(curvature, axis1=2, axis2=3).sum(axis=1)
         mean = weights / jnp.maximum(weights.sum(), 1e-37) @ scores
         scores = jnp.pad(scores - mean, [(0, 0), (0, 1)], constant_values=1)
-    gradient = (scores.T @ slope).T.reshape(groups, classes, -1)
-    hessian = jnp.einsum("nrs,ngcd->gcrds", scores[:, :, None] * scores[:, None], curvature)
+    gradient = crossproduct(scores, slope).T.reshape(groups, classes, -1)
+    pairs = (scores[:, :, None] * scores[:, None]).reshape(samples, -1)
+    hessian = crossproduct(pairs, curvature.reshape(samples, -1))
+    hessian = hessian.reshape(*scores.shape[1:] * 2, groups, classes, classes).transpose(
+        2, 3, 0, 4, 1
+    )
     if not shifts:
         tensor, gain = _response_factors(problem, tensor, gradient, hessian, damping)
-        return tensor, None, gain
+        return tensor, 0.0, gain
 
     # Each group's intercept is eliminated: its best change is `alone - follows @ change of K`.
     cross, own = hessian[:, :, rank, :, :rank].reshape(groups, classes, -1), gradient[..., rank:]
@@ -239,8 +259,10 @@ def _response_factors(
             math.prod(others, start=jnp.ones((), factor.dtype)), gradient.shape
         )
         axes = tuple(axis for axis in range(len(shape)) if axis != mode)
-        penalty = problem.ridge * tensor.gram(first + mode)
-        right = (design * gradient).sum(axis=axes) - factor @ penalty
+        right, penalty = (design * gradient).sum(axis=axes), jnp.zeros((rank, rank), factor.dtype)
+        if problem.ridge is not None:
+            penalty = problem.ridge * tensor.gram(first + mode)
+            right -= factor @ penalty
         if hessian.ndim == 2:
             normal = math.prod((f.T @ f for a, f in enumerate(factors) if a != mode), start=hessian)
             step = _solve(normal + penalty, right.T, damping).T

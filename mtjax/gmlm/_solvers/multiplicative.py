@@ -1,15 +1,15 @@
 """Multiplicative updates for Poisson tensor-on-tensor regression."""
 
-from typing import ClassVar, final
+from typing import ClassVar, NamedTuple, final
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ..._linalg import epsilon
+from ..._linalg import crossproduct, epsilon
 from ..._memory import require_memory
 from ..._modules import replace
-from .._covariates import khatri_rao
+from .._covariates import khatri_rao, khatri_rao_adjoint
+from .._formats import CP
 from .._problem import Baseline, Flat, Problem
 from .base import AbstractAlternating
 
@@ -22,9 +22,10 @@ class Multiplicative(AbstractAlternating):
     """The updates of Llosa-Vite and Dunlavy (arXiv:2604.07377): the default of `fit_ptotr`.
 
     Each multiplies one factor by a ratio that cannot lower the likelihood, and as in CP-APR an
-    entry stuck at zero can recover. By default sweeps get momentum in the logarithm, kept only
-    where it helps; `accelerate=False` gives the published method. A sweep costs
-    O(modes * rank * (size of x + size of y)).
+    entry stuck at zero can recover. `accelerate=False` gives that published method, in which the
+    counts are shared out among the components anew for each factor. By default they are shared
+    out once a sweep, at a cost of O(rank * (size of x + size of y)), and sweeps get momentum in
+    the logarithm, kept only where it helps.
 
     >>> x = np.random.default_rng(0).uniform(size=(50, 3))
     >>> solver = mtjax.Multiplicative(accelerate=False)
@@ -34,6 +35,8 @@ class Multiplicative(AbstractAlternating):
     """
 
     default_max_steps: ClassVar[int] = 10_000
+    default_starts: ClassVar[int] = 4
+    race_steps: ClassVar[int] = 60
 
     def default_tol(self, problem: Problem) -> float:
         return 1e-16 if problem.is_one_block else 1e-9
@@ -51,68 +54,80 @@ class Multiplicative(AbstractAlternating):
     def sweep(
         self, problem: Problem, baseline: Baseline, flat: Flat, damping: Array, cold: Array
     ) -> tuple[Array, Flat, Array]:
-        model, covariates, data = problem.model(flat), problem.covariates, problem.data
-        tensor, intercept, samples = model.coefficients, model.intercept, len(data.y)
-        split, gain = len(tensor.covariate_factors), 0
+        model, covariates = problem.model(flat), problem.covariates
+        tensor, intercept = model.coefficients, model.intercept
+        split, gain = len(tensor.covariate_factors), jnp.zeros((), flat.dtype)
+        objective, shares = _share_out(problem, tensor, intercept)
 
-        def rates(scores: Array) -> Array:
-            terms = (term for term in (intercept, data.offset) if term is not None)
-            return sum(terms, (scores @ tensor.loadings().T).reshape(data.y.shape))
-
-        def ratios(mean: Array) -> Array:
-            quotient = data.y / jnp.maximum(mean, epsilon(mean) * data.y)
-            return data.weighted(jnp.where(data.y > 0, quotient, 0)).reshape(samples, -1)
-
-        def update(old: Array, above: Array, below: Array, pull: Array | float) -> Array:
+        def update(
+            old: Array, above: Array, below: Array, pull: Array | float, least: Array
+        ) -> Array:
             """Minimise the majoriser, in which the ridge pulls each entry down by `pull`."""
             nonlocal gain
-            divisor = below + jnp.sqrt(below**2 + 4 * above * pull)
+            divisor = below + jnp.hypot(below, 2 * jnp.sqrt(above) * jnp.sqrt(pull))
             ratio = jnp.where(divisor > 0, 2 * above / divisor, 0)
-            old = jnp.where(ratio > 1, jnp.maximum(old, _REVIVAL / damping * old.max(axis=0)), old)
+            old = jnp.where(ratio > 1, jnp.maximum(old, _REVIVAL / damping * least), old)
             gain += (old * (below + pull) * (ratio - 1) ** 2).sum()
             return old * ratio
 
-        def exposure(matrix: Array, axis: int) -> Array:
-            """The weights times a matrix, summed over one of their two axes."""
-            if data.weights is None:
-                length = data.y[0].size if axis == 0 else samples
-                return jnp.broadcast_to(matrix.sum(axis=0), (length, matrix.shape[1]))
-            weights = jnp.broadcast_to(data.weights, data.y.shape).reshape(samples, -1)
-            return jnp.tensordot(weights, matrix, (axis, 0))
-
-        scores = tensor.scores(covariates)
-        objective = problem.objective(model, rates(scores))
         for mode, factor in enumerate(tensor.factors):
             if len(factor) == 1 and mode > 0:
                 continue
-            ratio = ratios(rates(scores))
+            if mode > 0 and not self.accelerate:
+                shares = _share_out(problem, tensor, intercept)[1]
             if mode < split:
-                sides = ratio @ tensor.loadings(), exposure(tensor.loadings(), 1)
-                sums = [covariates.adjoint(tensor.covariate_factors, mode, side) for side in sides]
+                side, own, (above, then) = tensor.covariate_factors, mode, shares.covariate
+                below = covariates.backproject(_exposure(problem, tensor.loadings(), 1))
             else:
-                sides = (scores.T @ ratio).T, exposure(scores, 0)
-                sums = [_adjoint(tensor.response_factors, mode - split, side) for side in sides]
-            pull = problem.ridge * factor @ tensor.gram(mode)
-            tensor = tensor.with_factor(mode, update(factor, sums[0], sums[1], pull))
-            scores = tensor.scores(covariates) if mode < split else scores
+                side, own, (above, then) = tensor.response_factors, mode - split, shares.response
+                below = _exposure(problem, tensor.scores(covariates), 0)
+            now = khatri_rao(side)
+            above = above * jnp.where(now > 0, then / now, 1)
+            above, below = (khatri_rao_adjoint(side, own, sums) for sums in (above, below))
+            pull = 0.0 if problem.ridge is None else problem.ridge * factor @ tensor.gram(mode)
+            tensor = tensor.with_factor(
+                mode, update(factor, above, below, pull, factor.max(axis=0))
+            )
         if intercept is not None:
-            above, below = (
-                ratios(rates(scores)).sum(axis=0),
-                exposure(jnp.ones_like(scores[:, :1]), 0),
+            if not self.accelerate:
+                shares = _share_out(problem, tensor, intercept)[1]
+            below = _exposure(problem, jnp.ones((len(problem.data.y), 1), flat.dtype), 0)[:, 0]
+            intercept = update(
+                intercept.ravel(), shares.intercept, below, 0.0, baseline.mean.ravel()
             )
-            floor = _REVIVAL / damping * baseline.mean.ravel()
-            old = jnp.where(
-                above > below[:, 0], jnp.maximum(intercept.ravel(), floor), intercept.ravel()
-            )
-            intercept = update(old, above, below[:, 0], 0.0)
         swept = problem.flatten(replace(model, parameters=tensor, bias=intercept))
-        return objective, jnp.sqrt(swept), jnp.asarray(gain)
+        return objective, jnp.sqrt(swept), gain
 
 
-def _adjoint(factors: tuple[Array, ...], mode: int, values: Array) -> Array:
-    """The transpose of the Khatri-Rao product, as a linear function of one factor."""
+class _Shares(NamedTuple):
+    """The counts that fall to each component, as pairs whose product they are.
 
-    def product(factor: Array) -> Array:
-        return khatri_rao([*factors[:mode], factor, *factors[mode + 1 :]])
+    The second of a pair is the Khatri-Rao product of that side's factors.
+    """
 
-    return jax.linear_transpose(product, factors[mode])(values)[0]
+    covariate: tuple[Array, Array]
+    response: tuple[Array, Array]
+    intercept: Array
+
+
+def _share_out(problem: Problem, tensor: CP, intercept: Array | None) -> tuple[Array, _Shares]:
+    """The objective, and the expectation step."""
+    model = replace(problem.template, parameters=tensor, bias=intercept, nonnegative=False)
+    data, scores, loadings = problem.data, tensor.scores(problem.covariates), tensor.loadings()
+    mean = model.predictor(scores, data.offset)
+    ratio = jnp.where(data.y > 0, data.y / jnp.maximum(mean, epsilon(mean) * data.y), 0)
+    ratio = data.weighted(ratio).reshape(len(scores), -1)
+    return problem.objective(model, mean), _Shares(
+        (problem.covariates.backproject(ratio @ loadings), khatri_rao(tensor.covariate_factors)),
+        (crossproduct(scores, ratio).T, loadings),
+        ratio.sum(axis=0),
+    )
+
+
+def _exposure(problem: Problem, matrix: Array, axis: int) -> Array:
+    """The (samples, entries) matrix of weights times another, summed over the given axis."""
+    y, weights = problem.data.y, problem.data.weights
+    if weights is None:
+        return jnp.broadcast_to(matrix.sum(axis=0), ((y[0].size, len(y))[axis], matrix.shape[1]))
+    weights = jnp.broadcast_to(weights, y.shape).reshape(len(y), -1)
+    return weights @ matrix if axis else crossproduct(matrix, weights).T

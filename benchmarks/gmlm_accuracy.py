@@ -1,0 +1,104 @@
+"""Tensor regression: agreement with statsmodels and R, and held-out deviance on real data."""
+
+import warnings
+
+import _gtotr
+import jax
+import numpy as np
+import statsmodels.api as sm
+from _harness import row, start, table
+from _planted import fit
+from scipy.special import xlogy
+
+import mtjax
+
+F, L = sm.families, sm.families.links
+LINKS = {"log": L.Log, "identity": L.Identity, "inverse": L.InversePower, "sqrt": L.Sqrt}
+LINKS |= {"logit": L.Logit, "probit": L.Probit, "cloglog": L.CLogLog}
+GLMS = [
+    ("longley", "gaussian", F.Gaussian, "identity log inverse sqrt"),
+    ("star98", "binomial", F.Binomial, "logit probit cloglog log identity"),
+    ("randhie", "poisson", F.Poisson, "log identity sqrt"),
+    ("scotland", "gamma", F.Gamma, "log identity inverse"),
+    ("scotland", "inverse_gaussian", F.InverseGaussian, "log identity inverse"),
+    ("randhie", "negative_binomial", F.NegativeBinomial, "log identity sqrt"),
+]
+# family, rank; gtotr takes no missing responses
+REAL = {
+    "covid_serology": [("binomial", 1)],
+    "il2_response": [("gaussian", 3)],
+    "oslo_bike_stations": [("poisson", 3), ("ptotr", 3)],
+    "oslo_bike_calendar": [("poisson", 3), ("ptotr", 3)],
+}
+
+
+def disagreement(name, family, peer, link):
+    """The greatest relative difference in a coefficient, the deviance or the log-likelihood."""
+    data = getattr(sm.datasets, name).load()
+    x, y = np.asarray(data.exog), np.asarray(data.endog)
+    if family == "binomial":
+        x = x[:, :8]
+    theirs = sm.GLM(y, sm.add_constant(x), peer(LINKS[link](), check_link=False))
+    theirs = theirs.fit(tol=1e-13, maxiter=1000, tol_criterion="params")
+    if family == "binomial":
+        family, y = mtjax.Binomial(y.sum(axis=1)), y[:, 0]
+    family = mtjax.NegativeBinomial(1.0) if family == "negative_binomial" else family
+    ours = mtjax.fit_gmlm(x, y, 1, family=family, link=link)
+    model = ours.model
+    values = np.r_[model.intercept, model.coefficients.full(), ours.deviance, ours.log_likelihood]
+    return abs(values / np.r_[theirs.params, theirs.deviance, theirs.llf] - 1).max()
+
+
+def deviance(family, y, mean):
+    if family == "gaussian":
+        return np.nansum((y - mean) ** 2)
+    if family == "binomial":
+        return -2 * (xlogy(y, mean) + xlogy(1 - y, 1 - mean)).sum()
+    return 2 * (xlogy(y, y) - xlogy(y, mean) - y + mean).sum()
+
+
+def held_out(file, family, rank):
+    """On every fifth sample, after fitting the rest."""
+    x, y = (np.load(file)[name].astype(float) for name in "xy")
+    if file.stem == "oslo_bike_stations":
+        # A count without covariates is impossible in gtotr's PToTR; a log link needs log counts.
+        used = x.any(axis=(1, 2))
+        x, y = (x if family == "ptotr" else np.log1p(x))[used], y[used]
+    test = np.arange(len(x)) % 5 == 0
+    # Where the training counts are all zero, no model without a prior gives a finite deviance.
+    scored = y[~test].any(axis=0) | (family in ("gaussian", "binomial"))
+
+    def score(mean):
+        mean = np.broadcast_to(np.reshape(mean, (-1, *y.shape[1:])), y[test].shape)
+        return f"{deviance(family, y[test][:, scored], mean[:, scored]):.6g}"
+
+    cells = []
+    for options in ({}, {"intercept": False}):
+        ours = fit(family, x[~test], np.ma.masked_invalid(y[~test]), rank, **options)
+        cells.append(score(ours.model.predict(x[test])))
+    cells.append(score(np.nanmean(y[~test], axis=0)))
+    complete = ~test & ~np.isnan(y).reshape(len(y), -1).any(axis=1)
+    peer = _gtotr.model(x[complete], y[complete], family).fit(rank=rank)
+    return *cells, score(_gtotr.predict(peer, x[test]))
+
+
+if __name__ == "__main__":
+    folder = start(__doc__)
+    warnings.filterwarnings("ignore", module="statsmodels")
+    table("data set", "family", "links", "greatest relative difference from statsmodels")
+    for name, family, peer, links in GLMS:
+        worst = max(disagreement(name, family, peer, link) for link in links.split())
+        row(name, family, ", ".join(links.split()), f"{worst:.0e}")
+    if folder:
+        table("Lock's data, ridge", "R's best objective", "keys of 50 that reach it")
+        lock = np.load(folder / "lock_simdata.npz")
+        for ridge in (0, 1):
+            best, options = lock[f"objective_lam{ridge}"], dict(ridge=ridge, intercept=False)
+            keys = jax.random.split(jax.random.key(0), 50)
+            fits = (mtjax.fit_totr(lock["x"], lock["y"], 2, key=key, **options) for key in keys)
+            row(ridge, f"{best:.6f}", sum(int(f.objective < best * (1 + 1e-7)) for f in fits))
+        columns = "mtjax", "mtjax without intercept", "intercept alone", "gtotr"
+        table("held-out deviance", "model", "rank", *columns)
+        for name, models in REAL.items():
+            for family, rank in models:
+                row(name, family, rank, *held_out(folder / f"{name}.npz", family, rank))
