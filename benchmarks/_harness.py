@@ -66,7 +66,10 @@ def _measure(prepare, arguments):
 def peak_memory(prepare, *arguments):
     """Bytes by which the call that `prepare` returns raises a new process's peak, on Linux."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(_measure, (prepare, arguments))
+        peak = pool.apply(_measure, (prepare, arguments))
+        pool.close()
+        pool.join()
+    return peak
 
 
 def seconds(value):

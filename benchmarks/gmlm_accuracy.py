@@ -1,5 +1,6 @@
 """Tensor regression: agreement with statsmodels and R, and held-out deviance on real data."""
 
+import signal
 import warnings
 
 import _gtotr
@@ -9,6 +10,7 @@ import statsmodels.api as sm
 from _harness import row, start, table
 from _planted import fit
 from scipy.special import xlogy
+from statsmodels.tools.sm_exceptions import ModelWarning
 
 import mtjax
 
@@ -23,13 +25,16 @@ GLMS = [
     ("scotland", "inverse_gaussian", F.InverseGaussian, "log identity inverse"),
     ("randhie", "negative_binomial", F.NegativeBinomial, "log identity sqrt"),
 ]
-# family, rank; gtotr takes no missing responses
-REAL = {
-    "covid_serology": [("binomial", 1)],
-    "il2_response": [("gaussian", 3)],
-    "oslo_bike_stations": [("poisson", 3), ("ptotr", 3)],
-    "oslo_bike_calendar": [("poisson", 3), ("ptotr", 3)],
-}
+# data set, family, rank, whether the ridge is cross-validated
+REAL = [
+    ("covid_serology", "binomial", 1, False),
+    ("covid_serology", "binomial", 1, True),
+    ("il2_response", "gaussian", 3, False),
+    ("oslo_bike_stations", "poisson", 3, False),
+    ("oslo_bike_stations", "ptotr", 3, False),
+    ("oslo_bike_calendar", "poisson", 3, False),
+    ("oslo_bike_calendar", "ptotr", 3, False),
+]
 
 
 def disagreement(name, family, peer, link):
@@ -37,9 +42,10 @@ def disagreement(name, family, peer, link):
     data = getattr(sm.datasets, name).load()
     x, y = np.asarray(data.exog), np.asarray(data.endog)
     if family == "binomial":
-        x = x[:, :8]
+        x = x[:, :3]  # with more columns, statsmodels does not converge under the log link
     theirs = sm.GLM(y, sm.add_constant(x), peer(LINKS[link](), check_link=False))
-    theirs = theirs.fit(tol=1e-13, maxiter=1000, tol_criterion="params")
+    theirs = theirs.fit(atol=0, rtol=1e-9, maxiter=1000, tol_criterion="params")
+    assert theirs.converged
     if family == "binomial":
         family, y = mtjax.Binomial(y.sum(axis=1)), y[:, 0]
     family = mtjax.NegativeBinomial(1.0) if family == "negative_binomial" else family
@@ -57,34 +63,59 @@ def deviance(family, y, mean):
     return 2 * (xlogy(y, y) - xlogy(y, mean) - y + mean).sum()
 
 
-def held_out(file, family, rank):
+def time_limit(*_):
+    raise TimeoutError
+
+
+def gtotr_mean(family, x, y, rank, new):
+    """gtotr takes no missing responses, so it gets the complete samples, and two minutes."""
+    complete = ~np.isnan(y).reshape(len(y), -1).any(axis=1)
+    signal.signal(signal.SIGALRM, time_limit)
+    signal.alarm(120)
+    try:
+        return _gtotr.predict(_gtotr.model(x[complete], y[complete], family).fit(rank=rank), new)
+    finally:
+        signal.alarm(0)
+
+
+def validated(family, x, y, rank):
+    """The fit whose ridge does best in five-fold cross-validation within these samples."""
+
+    def error(ridge):
+        folds = (np.arange(len(x)) % 5 == fold for fold in range(5))
+        fits = ((fit(family, x, y, rank, ridge=ridge, mask=~fold), fold) for fold in folds)
+        return sum(one.model.deviance(x, y, mask=fold) for one, fold in fits)
+
+    return fit(family, x, y, rank, ridge=min([0.1, 1, 10, 100, 1000], key=error))
+
+
+def held_out(file, family, rank, tune):
     """On every fifth sample, after fitting the rest."""
     x, y = (np.load(file)[name].astype(float) for name in "xy")
     if file.stem == "oslo_bike_stations":
-        # A count without covariates is impossible in gtotr's PToTR; a log link needs log counts.
+        # A count without covariates is impossible in PToTR; a log link needs log counts.
         used = x.any(axis=(1, 2))
         x, y = (x if family == "ptotr" else np.log1p(x))[used], y[used]
     test = np.arange(len(x)) % 5 == 0
+    (x, new), (y, truth) = (x[~test], x[test]), (y[~test], y[test])
     # Where the training counts are all zero, no model without a prior gives a finite deviance.
-    scored = y[~test].any(axis=0) | (family in ("gaussian", "binomial"))
+    scored = y.any(axis=0) | (family in ("gaussian", "binomial"))
 
     def score(mean):
-        mean = np.broadcast_to(np.reshape(mean, (-1, *y.shape[1:])), y[test].shape)
-        return f"{deviance(family, y[test][:, scored], mean[:, scored]):.6g}"
+        mean = np.broadcast_to(np.reshape(mean, (-1, *y.shape[1:])), truth.shape)
+        return f"{deviance(family, truth[:, scored], mean[:, scored]):.6g}"
 
-    cells = []
-    for options in ({}, {"intercept": False}):
-        ours = fit(family, x[~test], np.ma.masked_invalid(y[~test]), rank, **options)
-        cells.append(score(ours.model.predict(x[test])))
-    cells.append(score(np.nanmean(y[~test], axis=0)))
-    complete = ~test & ~np.isnan(y).reshape(len(y), -1).any(axis=1)
-    peer = _gtotr.model(x[complete], y[complete], family).fit(rank=rank)
-    return *cells, score(_gtotr.predict(peer, x[test]))
+    ours = (validated if tune else fit)(family, x, np.ma.masked_invalid(y), rank)
+    try:
+        theirs = score(gtotr_mean(family, x, y, rank, new))
+    except TimeoutError:
+        theirs = "over 2 minutes"
+    return score(ours.model.predict(new)), score(np.nanmean(y, axis=0)), theirs
 
 
 if __name__ == "__main__":
     folder = start(__doc__)
-    warnings.filterwarnings("ignore", module="statsmodels")
+    warnings.simplefilter("ignore", ModelWarning)
     table("data set", "family", "links", "greatest relative difference from statsmodels")
     for name, family, peer, links in GLMS:
         worst = max(disagreement(name, family, peer, link) for link in links.split())
@@ -97,8 +128,7 @@ if __name__ == "__main__":
             keys = jax.random.split(jax.random.key(0), 50)
             fits = (mtjax.fit_totr(lock["x"], lock["y"], 2, key=key, **options) for key in keys)
             row(ridge, f"{best:.6f}", sum(int(f.objective < best * (1 + 1e-7)) for f in fits))
-        columns = "mtjax", "mtjax without intercept", "intercept alone", "gtotr"
-        table("held-out deviance", "model", "rank", *columns)
-        for name, models in REAL.items():
-            for family, rank in models:
-                row(name, family, rank, *held_out(folder / f"{name}.npz", family, rank))
+        table("held-out deviance", "model", "rank", "ridge", "mtjax", "intercept alone", "gtotr")
+        for name, family, rank, tune in REAL:
+            scores = held_out(folder / f"{name}.npz", family, rank, tune)
+            row(name, family, rank, "validated" if tune else 0, *scores)

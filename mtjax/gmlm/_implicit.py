@@ -31,7 +31,7 @@ def _at_optimum_jvp(
     gradient, eps = jax.grad(Problem.value, 1), epsilon(flat)
     push = jax.jvp(lambda problem: gradient(problem, flat), (problem,), (tangents[0],))[1]
     hessian = jax.linearize(lambda flat: gradient(problem, flat), flat)[1]
-    diagonal = lax.stop_gradient(2 * problem.curvatures(flat, problem.eta(problem.model(flat))))
+    diagonal = lax.stop_gradient(2 * problem.curvatures(flat))
     units = jnp.where(diagonal > 0, lax.rsqrt(diagonal), 0)
 
     def product(vector: Flat) -> Flat:

@@ -25,8 +25,8 @@ from ._solvers.base import AbstractGMLMSolver, Progress
 # this many steps at its present pace would not catch up with the best.
 _RACE_TOL = 1e-6
 _HORIZON = 100
-# The race ends when enough starts agree: five, less one for each of these costs of a step.
-_COSTS = (3e4, 6e4, 1e6)
+# Below this many operations a step all starts run; then three that agree suffice, and then two.
+_CHEAP, _COSTLY = 3e4, 1e6
 _SECONDS_BEFORE_BAR = 2.0
 
 
@@ -106,7 +106,7 @@ class _Pacer:
                 continue
             self.stretch = max(1, min(4 * self.stretch, int(0.5 * taken / (now - before))))
             if self.bar is None and now - self.began > _SECONDS_BEFORE_BAR:
-                self.bar = tqdm(desc="fitting", unit=" steps", leave=False)
+                self.bar = tqdm(desc="fitting", unit=" steps", leave=False, mininterval=1)
             if self.bar is not None:
                 self.bar.set_postfix_str(f"objective {run.progress.objective:.8g}", refresh=False)
                 self.bar.update(taken)
@@ -140,6 +140,7 @@ def minimise(
     dtype, eager = problem.template.dtype, is_eager()
     xp: Any = np if eager else jnp
     race_tol = max(_RACE_TOL, 16 * float(np.finfo(dtype).eps))
+    enough = starts if work < _CHEAP else 3 if work < _COSTLY else 2
     pacer, scale = _Pacer(work), jax.device_get(baseline) if eager else baseline
 
     def one_run(race: _Race) -> _Race:
@@ -173,7 +174,7 @@ def minimise(
         wins = ahead | ~racing | (race.starts == 0)
         agreements = xp.where(agrees, race.agreements + 1, xp.where(wins, 1, race.agreements))
         tried = xp.int32(race.starts + anew)
-        more = racing & (tried < starts) & (agreements < 5 - sum(work > cost for cost in _COSTS))
+        more = racing & (tried < starts) & (agreements < enough)
         best = jax.tree.map(lambda new, old: xp.where(wins, new, old), run, best)
         return _Race(best, tried, xp.int32(agreements), more, ~racing)
 

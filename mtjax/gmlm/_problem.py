@@ -17,6 +17,7 @@ from ._families import Gaussian
 from ._likelihood import Observations
 from ._links import Identity
 from ._model import GMLM
+from ._samples import total
 
 Flat = Float[Array, " parameters"]
 
@@ -30,6 +31,12 @@ class Baseline(NamedTuple):
     # A change of the objective that may be rounding error.
     rounding: Float[Array, ""]
     sum_of_squares: Float[Array, ""]
+
+    def at(self, data: Observations) -> Array:
+        """Its predictor for some samples."""
+        return jnp.broadcast_to(
+            self.eta + (0 if data.offset is None else data.offset), data.y.shape
+        )
 
 
 @final
@@ -74,87 +81,103 @@ class Problem(eqx.Module):
         family = template.family if free is None else template.family.with_free_parameter(free)
         return replace(template, parameters=tensor, bias=bias, family=family)
 
-    def eta(self, model: GMLM) -> Array:
-        return model.predictor(model.coefficients.scores(self.covariates), self.data.offset)
-
-    def misfit(self, model: GMLM, eta: Array) -> Array:
-        """The deviance; but a parameter of the family needs the rest of the likelihood too."""
-        deviance = self.data.deviances(model.family, model.link, eta).sum()
-        if model.family.free_parameter is None:
-            return deviance
-        return -2 * self.data.log_likelihood(model.family, deviance, jnp.ones_like(deviance))
+    def scores(self, model: GMLM) -> Float[Array, "samples rank"]:
+        return model.coefficients.scores(self.covariates)
 
     def penalty(self, model: GMLM) -> Array | float:
         return 0.0 if self.ridge is None else self.ridge * model.coefficients.squared_norm()
 
     def penalised(self, model: GMLM, misfit: Array) -> Array:
+        """The objective, which is infinite where a mean is impossible."""
         value = misfit + self.penalty(model) + self.constant
         return jnp.where(jnp.isnan(value), jnp.inf, value)
 
-    def objective(self, model: GMLM, eta: Array) -> Array:
-        """Infinite where a mean is impossible."""
-        return self.penalised(model, self.misfit(model, eta))
-
     def value(self, flat: Flat) -> Array:
         model = self.model(flat)
-        return self.objective(model, self.eta(model))
-
-    def linearise(self, model: GMLM, eta: Array) -> tuple[Array, Array]:
-        """The weighted slope and curvature of each entry; see `AbstractFamily.derivatives`."""
-        data = self.data
-        slope, curvature = model.family.derivatives(
-            data.y, data.guarded(eta, model.link), model.link
-        )
-        return data.weighted(slope), data.weighted(curvature)
-
-    def predictor_for(self, mean: Array) -> Array:
-        """The predictor of a mean, or of its typical size where the link cannot give it."""
-        family, link = self.template.family, self.template.link
-        eta, fallback = family.predictor(mean, link), family.predictor(abs(mean).mean(), link)
-        return jnp.where(jnp.isfinite(eta), eta, jnp.where(jnp.isfinite(fallback), fallback, 1))
+        return self.penalised(model, total(misfit, self.data, model, self.scores(model)))
 
     @jit()
     def baseline(self) -> Baseline:
-        data, family = self.data, self.template.family
-        y, trials = family.per_trial(data.y)
-        weights = data.weighted(jnp.broadcast_to(jnp.asarray(trials, y.dtype), y.shape))
-        totals, sums = weights.sum(axis=0), (weights * y).sum(axis=0)
-        mean = jnp.where(totals > 0, sums / totals, sums.sum() / totals.sum())
-        mean = family.interior(mean, epsilon(y) ** 0.75)
-        eta = self.predictor_for(mean)
-        deviance = data.deviances(family, self.template.link, jnp.broadcast_to(eta, y.shape)).sum()
-        if data.offset is not None:
-            eta -= (weights * data.offset).sum(axis=0) / jnp.where(totals > 0, totals, 1)
+        family, eps = self.template.family, epsilon(self.data.y)
+
+        def moments(data: Observations, model: GMLM) -> list[Array]:
+            y, trials = model.family.per_trial(data.y)
+            values = (
+                jnp.ones_like(y),
+                y,
+                y**2,
+                0 * y if data.offset is None else data.offset + 0 * y,
+            )
+            return [data.weighted(trials * value).sum(axis=0) for value in values]
+
+        counts, sums, squares, offsets = total(moments, self.data, self.template)
+        mean = family.interior(
+            jnp.where(counts > 0, sums / counts, sums.sum() / counts.sum()), eps**0.75
+        )
+        eta = predictor_for(self.template, mean)
+
+        def misfit(data: Observations, model: GMLM) -> Array:
+            return data.deviances(
+                model.family, model.link, jnp.broadcast_to(eta, data.y.shape)
+            ).sum()
+
+        deviance = abs(total(misfit, self.data, self.template)) + self.constant
         level = jnp.sqrt((mean**2).mean()) if self.is_gaussian else abs(mean).mean()
-        size = totals.sum() * (1 if family.separable else level / family.variance(level) * level)
-        deviance = abs(deviance) + self.constant
-        return Baseline(mean, eta, deviance, 16 * epsilon(y) * (deviance + size), jnp.vdot(y, y))
+        size = counts.sum() * (1 if family.separable else level / family.variance(level) * level)
+        eta -= offsets / jnp.where(counts > 0, counts, 1)
+        return Baseline(mean, eta, deviance, 16 * eps * (deviance + size), squares.sum())
 
-    def baseline_eta(self, baseline: Baseline) -> Array:
-        offset = 0 if self.data.offset is None else self.data.offset
-        return jnp.broadcast_to(baseline.eta + offset, self.data.y.shape)
+    def curvatures(self, flat: Flat, baseline: Baseline | None = None) -> Flat:
+        """The diagonal of the Gauss-Newton matrix of half the objective.
 
-    def diagonal_curvature(self, model: GMLM, eta: Array) -> Array:
-        """The curvature of each entry on its own."""
-        curvature = self.linearise(model, eta)[1]
-        return curvature if curvature.ndim == eta.ndim else jnp.diagonal(curvature, 0, -2, -1)
-
-    def curvatures(self, flat: Flat, eta: Array) -> Flat:
-        """The diagonal of the Gauss-Newton matrix of half the objective, linearised at `eta`."""
+        The deviance is linearised at `flat`, or else at the baseline.
+        """
         model = self.model(flat)
-        curvature = self.diagonal_curvature(model, eta)
 
         # A derivative is a sum of products; dropping the cross terms of its square leaves the
         # derivative of the same model in squared covariates and parameters.
-        def squared(flat: Flat) -> Array:
-            model = self.model(flat)
-            scores = model.coefficients.scores(jax.tree.map(jnp.square, self.covariates))
-            eta = model.predictor(scores, None)
-            entries = math.prod(jax.tree.map(lambda f: f.sum(axis=0), model.coefficients.factors))
-            return (curvature * eta).sum() + (
-                0 if self.ridge is None else self.ridge * jnp.sum(entries)
-            )
+        def weighed(flat: Flat) -> Array:
+            squared = self.model(flat)
 
-        diagonal = jax.grad(squared)(flat**2) * (2 if model.nonnegative else 1)
+            def visit(data: Observations, model: GMLM, scores: Array, squares: Array) -> Array:
+                eta = (
+                    model.predictor(scores, data.offset) if baseline is None else baseline.at(data)
+                )
+                return (
+                    diagonal_curvature(data, model, eta) * squared.predictor(squares, None)
+                ).sum()
+
+            squares = squared.coefficients.scores(jax.tree.map(jnp.square, self.covariates))
+            entries = math.prod(factor.sum(axis=0) for factor in squared.coefficients.factors)
+            penalty = 0 if self.ridge is None else self.ridge * jnp.sum(entries)
+            return total(visit, self.data, model, self.scores(model), squares) + penalty
+
+        diagonal = jax.grad(weighed)(flat**2) * (2 if model.nonnegative else 1)
         free = model.family.free_parameter is not None
         return diagonal.at[-1].set(self.data.count(model.family) / 4) if free else diagonal
+
+
+def misfit(data: Observations, model: GMLM, scores: Array) -> Array:
+    """The deviance; but a parameter of the family needs the rest of the likelihood too."""
+    deviance = data.deviances(model.family, model.link, model.predictor(scores, data.offset)).sum()
+    if model.family.free_parameter is None:
+        return deviance
+    return -2 * data.log_likelihood(model.family, deviance, jnp.ones_like(deviance))
+
+
+def linearise(data: Observations, model: GMLM, eta: Array) -> tuple[Array, Array]:
+    """The weighted slope and curvature of each entry; see `AbstractFamily.derivatives`."""
+    slope, curvature = model.family.derivatives(data.y, data.guarded(eta, model.link), model.link)
+    return data.weighted(slope), data.weighted(curvature)
+
+
+def diagonal_curvature(data: Observations, model: GMLM, eta: Array) -> Array:
+    """The curvature of each entry on its own."""
+    curvature = linearise(data, model, eta)[1]
+    return curvature if curvature.ndim == eta.ndim else jnp.diagonal(curvature, 0, -2, -1)
+
+
+def predictor_for(model: GMLM, mean: Array) -> Array:
+    """The predictor of a mean, or of its typical size where the link cannot give it."""
+    eta, fallback = (model.family.predictor(m, model.link) for m in (mean, abs(mean).mean()))
+    return jnp.where(jnp.isfinite(eta), eta, jnp.where(jnp.isfinite(fallback), fallback, 1))

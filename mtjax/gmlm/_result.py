@@ -12,9 +12,11 @@ from .._modules import replace
 from .._status import AbstractFit, Status
 from ._conditioning import uncentred
 from ._implicit import at_optimum
+from ._likelihood import Observations
 from ._loop import Run
 from ._model import GMLM
 from ._problem import Problem
+from ._samples import total
 
 
 @final
@@ -71,13 +73,28 @@ def _degrees_of_freedom(model: GMLM) -> int:
     return replace(tensor, response_shape=shape).degrees_of_freedom + intercept
 
 
-def _separated(problem: Problem, run: Run, deviances: Array) -> Array:
+def _separated(problem: Problem, model: GMLM, earlier: GMLM) -> Array:
     """Whether the end of the descent was spent driving some labels' deviance toward zero."""
-    model = problem.model(run.earlier)
-    earlier = problem.data.deviances(model.family, model.link, problem.eta(model))
-    vanishing = jnp.where(deviances < earlier / 10, earlier, 0).sum()
-    unpenalised = problem.ridge is None or problem.ridge == 0
-    return unpenalised & (vanishing > abs((earlier - deviances).sum()) / 10)
+
+    def visit(data: Observations, part: GMLM, *scores: Array) -> tuple[Array, Array]:
+        now, then = (
+            data.deviances(part.family, part.link, one.predictor(own, data.offset))
+            for one, own in zip((model, earlier), scores, strict=True)
+        )
+        return jnp.where(now < then / 10, then, 0).sum(), (then - now).sum()
+
+    vanishing, fall = total(visit, problem.data, model, *map(problem.scores, (model, earlier)))
+    return (problem.ridge is None or problem.ridge == 0) & (vanishing > abs(fall) / 10)
+
+
+def _errors(data: Observations, model: GMLM, scores: Array) -> tuple[Array, Array]:
+    """The deviance and Pearson's statistic."""
+    family, eta = model.family, model.predictor(scores, data.offset)
+    mean = family.mean(data.guarded(eta, model.link), model.link)
+    pearson = (
+        data.total((data.y - mean) ** 2 / family.variance(mean)) if family.has_dispersion else 0
+    )
+    return data.deviances(family, model.link, eta).sum(), jnp.asarray(pearson)
 
 
 @jit()
@@ -94,20 +111,18 @@ def report(
     model = problem.model(flat)
     flat = problem.flatten(replace(model, parameters=model.parameters.normalised()))
     model = problem.model(at_optimum(problem, lax.stop_gradient(flat)))
-    family, link, data, eta = model.family, model.link, problem.data, problem.eta(model)
-    deviances = data.deviances(family, link, eta)
-    deviance, count = deviances.sum(), data.count(family)
-
-    freedom = _degrees_of_freedom(model)
+    family, freedom = model.family, _degrees_of_freedom(model)
+    deviance, pearson = total(_errors, problem.data, model, problem.scores(model))
+    deviance, count = jnp.maximum(deviance, 0), problem.data.count(family)
     if family.has_dispersion:
-        dispersion = deviance / count
-        if not problem.is_gaussian:
-            mean = family.mean(data.guarded(eta, link), link)
-            pearson = data.total((data.y - mean) ** 2 / family.variance(mean))
-            dispersion = pearson / jnp.maximum(count - freedom, 1)
-        least = float(jnp.finfo(eta.dtype).tiny) ** 0.9
+        dispersion = pearson / (count if problem.is_gaussian else jnp.maximum(count - freedom, 1))
+        least = float(jnp.finfo(flat.dtype).tiny) ** 0.9
         model = replace(model, log_dispersion=jnp.log(jnp.maximum(dispersion, least)))
-    log_likelihood = data.log_likelihood(family, deviance, model.dispersion)
+
+    def saturated(data: Observations, model: GMLM) -> Array:
+        return data.log_likelihood(model.family, 0 * deviance, model.dispersion)
+
+    log_likelihood = total(saturated, problem.data, model) - deviance / (2 * model.dispersion)
     objective = deviance + problem.penalty(model)
     history = run.history
     if family.free_parameter is not None:
@@ -116,7 +131,8 @@ def report(
     status = Status.where(run.progress.stalled, Status.stalled, Status.out_of_steps)
     status = Status.where(run.converged, Status.success, status)
     if family.separable:
-        status = Status.where(_separated(problem, run, deviances), Status.separation, status)
+        separated = _separated(problem, model, problem.model(run.earlier))
+        status = Status.where(separated, Status.separation, status)
     status = Status.where(jnp.isfinite(objective), status, Status.not_finite)
     model = replace(model, family=family.for_prediction())
     return GMLMFit(

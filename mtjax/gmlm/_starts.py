@@ -16,7 +16,7 @@ from ._conditioning import uncentred
 from ._covariates import khatri_rao, khatri_rao_adjoint
 from ._formats import CP, modes
 from ._model import GMLM
-from ._problem import Baseline, Flat, Problem
+from ._problem import Baseline, Flat, Problem, diagonal_curvature
 
 _POWER_ITERATIONS = 6
 
@@ -60,7 +60,10 @@ def _unit_columns(factor: Array) -> Array:
 def cold_start(
     problem: Problem, baseline: Baseline, draws: Draws, index: Array, at_zero: bool
 ) -> Flat:
-    """Even starts are taken from the data, and odd ones are random. `at_zero` makes B zero."""
+    """Starts 0, 3, ... are taken from the data, and the rest are random.
+
+    `at_zero` makes the first factor zero, for a solver that begins by solving for it.
+    """
     model, data = problem.template, problem.data
     cuts = np.cumsum([len(factor) for factor in model.parameters.factors[:-1]])
     reach = jnp.split(draws.reach[:, None], cuts)
@@ -68,7 +71,7 @@ def cold_start(
         jnp.split(draws.noise[index] * draws.reach[:, None], cuts)
     )
     if model.nonnegative:
-        return problem.flatten(_positive_start(problem, baseline, tensor, index % 2 == 0))
+        return problem.flatten(_positive_start(problem, baseline, tensor, index % 3 == 0))
 
     y = model.family.per_trial(data.y)[0]
     residual = y if problem.is_gaussian and model.bias is None else y - baseline.mean
@@ -76,7 +79,7 @@ def cold_start(
     if not problem.is_one_block:
         tensor = lax.fori_loop(
             0,
-            jnp.where(index % 2 == 0, _POWER_ITERATIONS, 0),
+            jnp.where(index % 3 == 0, _POWER_ITERATIONS, 0),
             lambda _, tensor: _power_iteration(problem, residual, reach, tensor),
             tensor,
         )
@@ -116,7 +119,7 @@ def _modest(problem: Problem, baseline: Baseline, residual: Array, tensor: CP) -
     """Turn each component downhill, and size it to a fraction of the predictor's likely spread."""
     tensor = tensor.with_factors(map(_unit_columns, tensor.factors))
     scores, loadings = tensor.scores(problem.covariates), tensor.loadings()
-    curvature = problem.diagonal_curvature(problem.template, problem.baseline_eta(baseline))
+    curvature = diagonal_curvature(problem.data, problem.template, baseline.at(problem.data))
     spread = jnp.sqrt((baseline.deviance + baseline.rounding) / curvature.sum() / tensor.rank)
     rising = jax.grad(lambda eta: problem.template.link.mean(eta).sum())(baseline.eta).sum() >= 0
     downhill = jnp.where(((scores * (residual @ loadings)).sum(axis=0) >= 0) == rising, 1, -1)

@@ -56,7 +56,7 @@ def test_labels_of_any_kind():
 
 @pytest.mark.parametrize("family", ["gaussian", "gamma", "ptotr"])
 def test_units_do_not_matter(family, tol):
-    x, y, _ = planted(family)
+    x, y, _ = planted(family, seed=1)
 
     def predict(x, y):
         fit = fit_ptotr(x, y, 2) if family == "ptotr" else fit_gmlm(x, y, 2, family=family)

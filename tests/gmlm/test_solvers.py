@@ -65,6 +65,19 @@ def test_every_option_against_scipy(family):
     assert optimize.minimize(objective, start, bounds=bounds).fun > result.objective * (1 - 1e-8)
 
 
+@pytest.mark.parametrize("family", ["binomial", "gamma", "ptotr"])
+def test_chunks_of_samples_change_nothing(family, monkeypatch):
+    x, y, _ = planted(family, samples=83)
+    options = dict(weights=np.arange(83) % 3, offset=np.arange(83) / 100, starts=1)
+    family = mtjax.Binomial(1 + np.arange(83) % 4) if family == "binomial" else family
+    whole = fit(family, x, y, **options)
+    monkeypatch.setattr(mtjax.gmlm._samples, "_CHUNK_ENTRIES", 100)
+    jax.clear_caches()
+    chunked = fit(family, x, y, **options)
+    assert_close(chunked.history, whole.history, 1e-9)
+    assert_close(chunked.log_likelihood, whole.log_likelihood, 1e-9)
+
+
 def test_reduced_rank_regression_has_a_closed_form(tol):
     x, y, _ = planted(samples=200, left=(6,), right=(5,), rank=4)
     full = np.linalg.lstsq(x, y)[0]

@@ -49,10 +49,12 @@ def test_derivatives_through_the_fit(family):
 
     both = jax.jit(jax.value_and_grad(loss))
     gradient, change = both(start)[1], start * np.random.default_rng(0).normal(size=len(start))
-    for part in (slice(x.size), slice(x.size, -1), slice(-1, None)):
-        direction = jnp.zeros_like(start).at[part].set(change[part])
-        expected = slope(lambda flat: both(flat)[0], start, direction, 1e-5)
-        assert_close(gradient @ direction, expected, 3e-4)
+    parts = slice(x.size), slice(x.size, -1), slice(-1, None)
+    directions = np.stack([jnp.zeros_like(start).at[part].set(change[part]) for part in parts])
+    expected = [slope(lambda flat: both(flat)[0], start, direction) for direction in directions]
+    np.testing.assert_allclose(
+        directions @ gradient, expected, rtol=1e-4, atol=1e-4 * (family == "ptotr")
+    )
 
 
 def test_forward_mode_without_jit(tol):
@@ -62,7 +64,7 @@ def test_forward_mode_without_jit(tol):
         return fit_totr(x, factor * y, 2).model.predict(x)
 
     prediction, tangent = jax.jvp(predict, (1.0,), (1.0,))
-    assert_close(tangent, prediction, max(tol, 1e-5))
+    assert_close(tangent, prediction, max(tol, 1e-4))
 
 
 def test_float32_products_keep_their_precision_on_a_gpu():

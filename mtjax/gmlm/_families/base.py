@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ..._inputs import Data, as_array
-from .._links import AbstractLink
+from .._links import AbstractLink, Log
 
 # Far on the wrong side the curvature underflows and the slope does not; this bounds the step.
 LEAST_CURVATURE = 1e-4
@@ -53,6 +53,10 @@ class AbstractFamily(eqx.Module):
 
     def supports(self, y: Data) -> Data | bool:
         return True
+
+    def allows_any_predictor(self, link: AbstractLink) -> bool:
+        """Whether every real predictor gives a possible mean, and has no units."""
+        return isinstance(link, Log)
 
     def mean(self, eta: Array, link: AbstractLink) -> Array:
         return link.mean(eta)

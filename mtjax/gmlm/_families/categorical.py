@@ -13,7 +13,7 @@ from ..._inputs import Data, as_array, as_count, as_parameter, per_entry, requir
 from ..._jit import array_library, is_concrete
 from ..._modules import replace
 from ..._trainable import FROZEN
-from .._links import AbstractLink, Logit
+from .._links import AbstractLink, CLogLog, Logit, Probit
 from .base import LEAST_CURVATURE, AbstractFamily, poisson_saturated, safe_log
 
 
@@ -73,6 +73,9 @@ class Binomial(AbstractFamily):
         share = y / jnp.where(self.trials > 0, self.trials, 1)
         return jnp.where(share > 1, 1, share), self._trials
 
+    def allows_any_predictor(self, link: AbstractLink) -> bool:
+        return isinstance(link, Logit | Probit | CLogLog)
+
     def interior(self, mean: Array, margin: float) -> Array:
         return jnp.clip(mean, margin, 1 - margin)
 
@@ -84,7 +87,8 @@ class Binomial(AbstractFamily):
         success, failure = link.log_mean(eta), link.log_complement(eta)
         if not self.binary:
             success, failure = success - safe_log(share), failure - safe_log(1 - share)
-        return -2 * trials * (share * success + (1 - share) * failure)
+        # Fused into the sum that follows, log1p takes a path four times slower on the CPU.
+        return jax.lax.optimization_barrier(-2 * trials * (share * success + (1 - share) * failure))
 
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)
@@ -185,6 +189,9 @@ class Multinomial(AbstractFamily):
 
     def mean(self, eta: Array, link: AbstractLink) -> Array:
         return jax.nn.softmax(eta)
+
+    def allows_any_predictor(self, link: AbstractLink) -> bool:
+        return True
 
     def predictor(self, mean: Array, link: AbstractLink) -> Array:
         return jnp.log(mean)

@@ -12,6 +12,7 @@ from jaxtyping import Array
 from ..._inputs import as_count
 from ..._modules import replace
 from .._problem import Baseline, Flat, Problem
+from .._samples import subset
 from .base import AbstractGMLMSolver, Progress, is_rounding
 
 _LBFGS = optax.lbfgs()
@@ -59,7 +60,7 @@ class Gradient(AbstractGMLMSolver):
         return 1e-10 if self.batch_size is None else 1e-4
 
     def init(self, problem: Problem, baseline: Baseline, flat: Flat, cold: Array) -> Progress:
-        curvatures = problem.curvatures(flat, problem.baseline_eta(baseline))
+        curvatures = problem.curvatures(flat, baseline)
         units = jnp.where(curvatures > 0, jnp.sqrt(_size(baseline) / curvatures), 1)
         count, infinity = jnp.zeros((), jnp.int32), jnp.full((), jnp.inf, flat.dtype)
         memory = _Memory(flat / units, units, self.optimizer.init(flat / units), count, count)
@@ -92,7 +93,7 @@ class Gradient(AbstractGMLMSolver):
 
         better = value * size < progress.objective
         objective = jnp.where(better, value * size, progress.objective)
-        curvatures = problem.curvatures(units * point, problem.eta(problem.model(units * point)))
+        curvatures = problem.curvatures(units * point)
         gain = jnp.where(curvatures > 0, (size * slope / units / 2) ** 2 / curvatures, 0).sum()
         gain = jnp.where(better, gain, progress.gain)
         idle = jnp.where(better, 0, idle + 1)
@@ -119,16 +120,11 @@ def _shuffled(samples: int, batch_size: int, epoch: Array) -> Array:
 
 def _minibatch(problem: Problem, rows: Array) -> Problem:
     """The problem on some samples, weighted to stand for all."""
-    y = problem.data.y
 
     def take(leaf: Array) -> Array:
-        return leaf[rows] if leaf.ndim == y.ndim and len(leaf) == len(y) else leaf
+        return leaf[rows]
 
-    data, family = jax.tree.map(take, (problem.data, problem.template.family))
-    share = jnp.full((1,) * y.ndim, len(y) / len(rows), y.dtype)
-    return replace(
-        problem,
-        covariates=jax.tree.map(lambda leaf: leaf[rows], problem.covariates),
-        data=replace(data, weights=share * (1 if data.weights is None else data.weights)),
-        template=replace(problem.template, family=family),
-    )
+    share = jnp.asarray(len(problem.data.y) / len(rows))
+    data, template = subset(problem.data, problem.template, take, share)
+    covariates = jax.tree.map(take, problem.covariates)
+    return replace(problem, covariates=covariates, data=data, template=template)

@@ -1,32 +1,26 @@
-"""Alternating iteratively reweighted least squares.
+"""Alternating iteratively reweighted least squares."""
 
-A sweep replaces the deviance by its quadratic model, and minimises that over each factor in
-turn. With the predictor W K^T, the covariate factors need one rank x rank matrix per sample, and
-the response factors one per entry; no design matrix is formed. A shift of the intercept is solved
-for together with every factor.
-"""
-
-import math
-from typing import ClassVar, final
+from typing import Any, ClassVar, final
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
 from jaxtyping import Array, Float
 
-from ..._batches import chunk_size, map_chunks
-from ..._linalg import crossproduct, epsilon
+from ..._linalg import crossproduct
 from ..._memory import require_memory
 from ..._modules import replace
-from .._formats import CP, modes
+from .._formats import modes
+from .._likelihood import Observations
 from .._model import GMLM
-from .._problem import Baseline, Flat, Problem
+from .._problem import Baseline, Flat, Problem, linearise, misfit, predictor_for
+from .._samples import over_samples, total
 from .base import AbstractAlternating
-
-# Entries are in groups of coupled classes, of one class unless the family is multinomial.
-# None stands for a curvature of one everywhere.
-Curvature = Float[Array, "samples groups classes classes"] | None
+from .blocks import (
+    ScoreQuadratic,
+    update_covariate_factors,
+    update_response_factors,
+    update_responses_and_intercept,
+)
 
 
 @final
@@ -55,7 +49,7 @@ class IRLS(AbstractAlternating):
             raise ValueError("`IRLS` cannot keep factors non-negative; use `Multiplicative()`.")
         rank, classes = model.parameters.rank, model.family.classes_coupled
         block = rank * max(*modes(model.parameters.covariate_shape), classes)
-        numbers = 4 * block**2 + 3 * len(y) * block + (2 + 2 * classes) * y.size
+        numbers = 4 * block**2 + 3 * len(y) * block + 2 * y.size
         if not problem.is_least_squares:
             numbers += 3 * rank**2 * (len(y) + classes * y[0].size)
         remedy = "Lower the rank, or use `solver=mtjax.Gradient(...)`."
@@ -65,232 +59,131 @@ class IRLS(AbstractAlternating):
         self, problem: Problem, baseline: Baseline, flat: Flat, damping: Array, cold: Array
     ) -> tuple[Array, Flat, Array]:
         model = problem.model(flat)
-        tensor, loadings = model.parameters, model.parameters.loadings()
-        first = problem.covariates.partial(tensor.covariate_factors, 0)
-        scores = (first * tensor.factors[0].T).sum(axis=-1)
-        eta = model.predictor(scores, problem.data.offset)
+        first = problem.covariates.partial(model.parameters.covariate_factors, 0)
+        scores = (first * model.parameters.factors[0].T).sum(axis=-1)
         if problem.is_least_squares:
-            # Gram matrices stand in for the residual, which is never formed.
-            slope, curvature = problem.data.y.reshape(len(eta), -1), None
-            projected, fitted = slope @ loadings, scores @ (loadings.T @ loadings)
-            gradient = projected - fitted
-            rest = baseline.sum_of_squares - (scores * (projected + gradient)).sum()
-            objective = problem.penalised(model, jnp.maximum(rest, 0))
+            rest, model, gain = _gram_sweep(problem, baseline, model, first, scores, damping)
         else:
-            objective = problem.objective(model, eta)
-            cold |= jnp.isinf(objective)
-            slope, curvature = _quadratic(problem, baseline, model, eta, cold)
-            gradient, curvature = slope @ loadings, damping * curvature
+            rest, model, gain = _sweep(problem, baseline, model, first, scores, damping, cold)
+        return problem.penalised(problem.model(flat), rest), problem.flatten(model), gain
 
-        tensor, moved, shift, gain = _covariate_side(
-            problem, tensor, first, gradient, curvature, damping
+
+def _gram_sweep(
+    problem: Problem, baseline: Baseline, model: GMLM, first: Array, scores: Array, damping: Array
+) -> tuple[Array, GMLM, Array]:
+    """Plain least squares, in which Gram matrices stand in for the residual."""
+    y, loadings = problem.data.y.reshape(len(scores), -1), model.parameters.loadings()
+    projected, hessian = y @ loadings, loadings.T @ loadings
+    quadratic = ScoreQuadratic(projected - scores @ hessian, hessian, None)
+    deviance = baseline.sum_of_squares - (scores * (projected + quadratic.gradient)).sum()
+    tensor, moved, _, gain = update_covariate_factors(
+        problem, model.parameters, first, quadratic, damping
+    )
+    if len(loadings) > 1:
+        scores += moved
+        hessian = scores.T @ scores
+        gradient = crossproduct(scores, y).T - loadings @ hessian
+        tensor, more = update_response_factors(problem, tensor, gradient, hessian, damping)
+        gain += more
+    return jnp.maximum(deviance, 0), replace(model, parameters=tensor), gain
+
+
+def _sweep(
+    problem: Problem,
+    baseline: Baseline,
+    model: GMLM,
+    first: Array,
+    scores: Array,
+    damping: Array,
+    cold: Array,
+) -> tuple[Array, GMLM, Array]:
+    """Replace the deviance by a quadratic, once, and minimise that over each factor in turn."""
+    loadings, classes = model.parameters.loadings(), model.family.classes_coupled
+    grouped = loadings.reshape(-1, classes, model.parameters.rank)
+
+    def in_scores(data: Observations, model: GMLM, scores: Array) -> tuple[Array, tuple[Any, ...]]:
+        slope, curvature = _quadratic(data, model, scores, baseline, damping, cold)
+        pairs = grouped[:, :, None, :, None] * grouped[:, None, :, None, :]
+        hessian = jnp.tensordot(curvature, pairs, 3) if len(loadings) > 1 else None
+        weights = (curvature * jnp.eye(classes, dtype=slope.dtype)).sum(axis=(1, 2, 3))
+        return misfit(data, model, scores), (slope @ loadings, hessian, weights)
+
+    deviance, (gradient, hessian, weights) = over_samples(in_scores, problem.data, model, scores)
+    quadratic = ScoreQuadratic(
+        gradient, loadings.T @ loadings if hessian is None else hessian, weights
+    )
+    tensor, moved, shift, gain = update_covariate_factors(
+        problem, model.parameters, first, quadratic, damping
+    )
+    bias = None if model.bias is None else model.bias.ravel() + loadings @ shift
+
+    def in_loadings(
+        data: Observations, model: GMLM, scores: Array, moved: Array, design: Array
+    ) -> tuple[Array, Array]:
+        slope, curvature = _quadratic(data, model, scores, baseline, damping, cold)
+        change = (moved @ loadings.T).reshape(len(slope), -1, 1, classes)
+        slope -= (curvature * change).sum(axis=-1).reshape(slope.shape)
+        pairs = (design[:, :, None] * design[:, None]).reshape(len(slope), -1)
+        hessian = crossproduct(pairs, curvature.reshape(len(slope), -1))
+        hessian = hessian.reshape(*design.shape[1:] * 2, -1, classes, classes)
+        gradient = crossproduct(design, slope).T.reshape(len(grouped), classes, -1)
+        return gradient, hessian.transpose(2, 3, 0, 4, 1)
+
+    design = scores + moved - shift
+    if len(loadings) > 1 and bias is None:
+        sums = total(in_loadings, problem.data, model, scores, moved, design)
+        tensor, more = update_response_factors(problem, tensor, sums[0], sums[1], damping)
+        gain += more
+    elif len(loadings) > 1 and bias is not None:
+        mean = quadratic.mean(design)
+        design = jnp.pad(design - mean, [(0, 0), (0, 1)], constant_values=1)
+        sums = total(in_loadings, problem.data, model, scores, moved, design)
+        tensor, shift, more = update_responses_and_intercept(
+            problem, tensor, sums[0], sums[1], damping
         )
-        bias = None if model.bias is None else model.bias.ravel() + loadings @ shift
-        scores += moved - shift
-        if len(loadings) > 1 and curvature is None:
-            hessian = scores.T @ scores
-            gradient = crossproduct(scores, slope).T - loadings @ hessian
-            tensor, more = _response_factors(problem, tensor, gradient, hessian, damping)
-            gain += more
-        elif len(loadings) > 1 and curvature is not None:
-            slope -= _times(curvature, moved @ loadings.T)
-            tensor, shift, more = _response_side(problem, tensor, scores, slope, curvature, damping)
-            bias, gain = None if bias is None else bias + shift, gain + more
-        family = model.family
-        if family.free_parameter is not None:
-            value, more = _family_step(problem, model, eta, damping)
-            family, gain = family.with_free_parameter(value), gain + more
-        return (
-            objective,
-            problem.flatten(replace(model, parameters=tensor, bias=bias, family=family)),
-            gain,
-        )
-
-
-def _times(curvature: Array, change: Array) -> Float[Array, "samples entries"]:
-    change = change.reshape(*curvature.shape[:2], 1, -1)
-    return (curvature * change).sum(axis=-1).reshape(len(change), -1)
+        bias, gain = bias + shift - (tensor.loadings() - loadings) @ mean, gain + more
+    family = model.family
+    if family.free_parameter is not None:
+        value, more = _family_step(problem, model, scores, damping)
+        family, gain = family.with_free_parameter(value), gain + more
+    return deviance, replace(model, parameters=tensor, bias=bias, family=family), gain
 
 
 def _quadratic(
-    problem: Problem, baseline: Baseline, model: GMLM, eta: Array, cold: Array
-) -> tuple[Array, Array]:
-    """The slope and curvature at `eta`; without a usable fit, of a model made near the data."""
+    data: Observations, model: GMLM, scores: Array, baseline: Baseline, damping: Array, cold: Array
+) -> tuple[Float[Array, "samples entries"], Float[Array, "samples groups classes classes"]]:
+    """The slope and damped curvature in the predictor, made safe for a `cold` step.
 
-    def near_the_data() -> Array:
-        mean = (model.family.per_trial(problem.data.y)[0] + baseline.mean) / 2
-        possible = jnp.isfinite(problem.data.deviances(model.family, model.link, eta))
-        unfitted = ~model.parameters.factors[0].any()
-        return jnp.where(possible & ~unfitted, eta, problem.predictor_for(mean))
-
-    point = lax.cond(cold, near_the_data, lambda: eta)
-    slope, curvature = problem.linearise(model, point)
-    classes = model.family.classes_coupled
-    curvature = curvature.reshape(len(eta), -1, classes, classes)
-    return slope.reshape(len(eta), -1) + _times(curvature, point - eta), curvature
-
-
-def _solve(matrix: Array, right: Array, damping: Array) -> Array:
-    """A Newton step, on the last axes. Directions without curvature are left alone."""
-    size = matrix.shape[-1]
-    jitter = 4 * max(size, 32) * epsilon(matrix) * damping
-    diagonal = jnp.where(matrix > 0, matrix * (1 + jitter), 1)
-    if size == 1:
-        return right / diagonal
-    matrix = jnp.where(np.eye(size, dtype=bool), diagonal, matrix)
-    factor = lax.linalg.cholesky(matrix.mT, symmetrize_input=False)
-    return jax.scipy.linalg.cho_solve((factor, True), right)
-
-
-def _covariate_side(
-    problem: Problem,
-    tensor: CP,
-    first: Array,
-    gradient: Array,
-    curvature: Curvature,
-    damping: Array,
-) -> tuple[CP, Array, Array, Array]:
-    """Update each covariate factor, whole, given the `first` partial contraction.
-
-    Also return the change of W that the fit sees, the part of it that is the same for all
-    samples and belongs in the intercept, and the gain.
+    Entries are in groups of coupled classes, of one class unless the family is multinomial.
     """
-    loadings, rank, samples = tensor.loadings(), tensor.rank, len(gradient)
-    shifts = problem.template.bias is not None
-    # The curvature of sample i in its scores is weights[i] * hessian, or hessian[i].
-    weights, hessian = None, loadings.T @ loadings
-    if curvature is not None:
-        weights = jnp.trace(curvature, axis1=2, axis2=3).sum(axis=1)
-        if len(loadings) > 1:
-            grouped = loadings.reshape(*curvature.shape[1:3], rank)
-            pairs = grouped[:, :, None, :, None] * grouped[:, None, :, None, :]
-            hessian = jnp.tensordot(curvature, pairs, 3)
-
-    moved, shift, gain = jnp.zeros_like(gradient), jnp.zeros_like(gradient[0]), 0
-    sizes = modes(tensor.covariate_shape)
-    for mode in (mode for mode, size in enumerate(sizes) if size > 1 or mode == 0):
-        factor = tensor.factors[mode]
-        design = problem.covariates.partial(tensor.covariate_factors, mode) if mode else first
-        if shifts:
-            assert weights is not None
-            mean = jnp.tensordot(weights / jnp.maximum(weights.sum(), 1e-37), design, 1)
-            design = jnp.pad(design - mean, [(0, 0), (0, 0), (0, 1)], constant_values=1)
-        size = design.shape[-1]
-        if hessian.ndim == 2:
-            rooted = design if weights is None else design * jnp.sqrt(weights)[:, None, None]
-            normal = crossproduct(*[rooted.reshape(samples, -1)] * 2)
-            normal = normal.reshape(rank, size, rank, size) * hessian[:, None, :, None]
-        else:
-            normal = map_chunks(
-                lambda rows, design=design: jnp.einsum(
-                    "ran,rnsb->rasb", rows[0], rows[1][..., None] * design
-                ),
-                (lax.optimization_barrier(design.transpose(1, 2, 0)), hessian.swapaxes(0, 1)),
-                chunk_size(design.size),
-            )
-        right = (design * gradient[..., None]).sum(axis=0)
-        if problem.ridge is not None:
-            penalty, own = problem.ridge * tensor.gram(mode), np.arange(size) < len(factor)
-            normal += penalty[:, None, :, None] * np.diag(own)[:, None, :]
-            right -= jnp.pad(penalty @ factor.T, [(0, 0), (0, size - len(factor))])
-        step = _solve(normal.reshape(right.size, -1), right.reshape(-1, 1), damping)
-        step = step.reshape(rank, size)
-
-        change = (design * step).sum(axis=-1)
-        if hessian.ndim == 2:
-            gradient -= change @ hessian * (1 if weights is None else weights[:, None])
-        else:
-            gradient -= (hessian * change[:, None]).sum(axis=-1)
-        if shifts:
-            shift += step[:, -1] - (mean * step[:, :-1]).sum(axis=1)  # pyright: ignore[reportPossiblyUnboundVariable]
-        tensor = tensor.with_factor(mode, factor + step[:, : len(factor)].T)
-        moved, gain = moved + change, gain + (step * right).sum()
-    return tensor, moved, shift, jnp.asarray(gain)
+    family, link, classes = model.family, model.link, model.family.classes_coupled
+    eta = model.predictor(scores, data.offset)
+    if family.allows_any_predictor(link):
+        slope, curvature = linearise(data, model, eta)
+        if classes == 1:
+            # The predictor is a logarithm or the like, and should move by a few units at most.
+            curvature = jnp.maximum(curvature, cold * abs(slope) / 3)
+    else:
+        # With no fit yet, or an impossible mean, the quadratic is taken near the data instead.
+        possible = jnp.isfinite(data.deviances(family, link, eta)) & ~cold
+        mean = (family.per_trial(data.y)[0] + baseline.mean) / 2
+        point = jnp.where(possible, eta, predictor_for(model, mean))
+        slope, curvature = linearise(data, model, point)
+        slope += curvature * (point - eta)
+    return slope.reshape(len(eta), -1), damping * curvature.reshape(len(eta), -1, classes, classes)
 
 
-def _response_side(
-    problem: Problem, tensor: CP, scores: Array, slope: Array, curvature: Array, damping: Array
-) -> tuple[CP, Array | float, Array]:
-    """Update each response factor, row by row. Also return the intercept's change and the gain."""
-    before, rank, (samples, groups, classes, _) = tensor.loadings(), tensor.rank, curvature.shape
-    shifts, mean = problem.template.bias is not None, jnp.zeros_like(scores[0])
-    if shifts:
-        weights = jnp.trace(curvature, axis1=2, axis2=3).sum(axis=1)
-        mean = weights / jnp.maximum(weights.sum(), 1e-37) @ scores
-        scores = jnp.pad(scores - mean, [(0, 0), (0, 1)], constant_values=1)
-    gradient = crossproduct(scores, slope).T.reshape(groups, classes, -1)
-    pairs = (scores[:, :, None] * scores[:, None]).reshape(samples, -1)
-    hessian = crossproduct(pairs, curvature.reshape(samples, -1))
-    hessian = hessian.reshape(*scores.shape[1:] * 2, groups, classes, classes).transpose(
-        2, 3, 0, 4, 1
-    )
-    if not shifts:
-        tensor, gain = _response_factors(problem, tensor, gradient, hessian, damping)
-        return tensor, 0.0, gain
-
-    # Each group's intercept is eliminated: its best change is `alone - follows @ change of K`.
-    cross, own = hessian[:, :, rank, :, :rank].reshape(groups, classes, -1), gradient[..., rank:]
-    solved = _solve(hessian[:, :, rank, :, rank], jnp.concatenate([own, cross], axis=-1), damping)
-    alone, follows = solved[..., :1], solved[..., 1:]
-    gradient = gradient[..., :rank] - (cross * alone).sum(axis=1).reshape(groups, classes, rank)
-    hessian = hessian[:, :, :rank, :, :rank]
-    hessian -= (cross[..., None] * follows[:, :, None]).sum(axis=1).reshape(hessian.shape)
-    tensor, gain = _response_factors(problem, tensor, gradient, hessian, damping)
-    change = tensor.loadings() - before
-    shift = alone[..., 0] - (follows * change.reshape(groups, 1, -1)).sum(axis=-1)
-    return tensor, shift.ravel() - change @ mean, gain + (alone * own).sum()
-
-
-def _response_factors(
-    problem: Problem, tensor: CP, gradient: Array, hessian: Array, damping: Array
-) -> tuple[CP, Array]:
-    """Minimise a quadratic in K, whose Hessian is one matrix for all rows or one for each group."""
-    shape, rank, first = tensor.response_shape, tensor.rank, len(tensor.covariate_factors)
-    classes = problem.template.family.classes_coupled
-    gradient, gain = gradient.reshape(*shape, rank), 0
-
-    def along(factor: Array, mode: int) -> Array:
-        return jnp.expand_dims(factor, [axis for axis in range(len(shape)) if axis != mode])
-
-    for mode in (mode for mode, size in enumerate(shape) if size > 1):
-        factors, factor = tensor.response_factors, tensor.factors[first + mode]
-        others = [along(f, axis) for axis, f in enumerate(factors) if axis != mode]
-        design = jnp.broadcast_to(
-            math.prod(others, start=jnp.ones((), factor.dtype)), gradient.shape
-        )
-        axes = tuple(axis for axis in range(len(shape)) if axis != mode)
-        right, penalty = (design * gradient).sum(axis=axes), jnp.zeros((rank, rank), factor.dtype)
-        if problem.ridge is not None:
-            penalty = problem.ridge * tensor.gram(first + mode)
-            right -= factor @ penalty
-        if hessian.ndim == 2:
-            normal = math.prod((f.T @ f for a, f in enumerate(factors) if a != mode), start=hessian)
-            step = _solve(normal + penalty, right.T, damping).T
-            gradient -= (design * along(step, mode)) @ hessian
-        else:
-            grouped = design.reshape(-1, classes, rank)
-            normal = grouped[..., None, None] * hessian * grouped[:, None, None]
-            if classes > 1 and mode == len(shape) - 1:
-                normal = normal.sum(axis=0).reshape(right.size, -1)
-                normal += jnp.kron(jnp.eye(classes, dtype=normal.dtype), penalty)
-                step = _solve(normal, right.reshape(-1, 1), damping).reshape(right.shape)
-            else:
-                normal = normal.sum(axis=3).reshape(*shape, rank, rank).sum(axis=axes)
-                step = _solve(normal + penalty, right[..., None], damping)[..., 0]
-            change = (design * along(step, mode)).reshape(-1, 1, 1, classes, rank)
-            gradient -= (hessian * change).sum(axis=(3, 4)).reshape(gradient.shape)
-        tensor, gain = tensor.with_factor(first + mode, factor + step), gain + (step * right).sum()
-    return tensor, jnp.asarray(gain)
-
-
-def _family_step(problem: Problem, model: GMLM, eta: Array, damping: Array) -> tuple[Array, Array]:
+def _family_step(
+    problem: Problem, model: GMLM, scores: Array, damping: Array
+) -> tuple[Array, Array]:
     """A Newton step of at most 1 in the family's own parameter, and its gain."""
 
-    def misfit(value: Array) -> Array:
-        return problem.misfit(model.with_family(model.family.with_free_parameter(value)), eta)
+    def at(value: Array) -> Array:
+        changed = model.with_family(model.family.with_free_parameter(value))
+        return total(misfit, problem.data, changed, scores)
 
     def slope(value: Array) -> Array:
-        return jax.jvp(misfit, (value,), (jnp.ones_like(value),))[1]
+        return jax.jvp(at, (value,), (jnp.ones_like(value),))[1]
 
     value = jnp.asarray(model.family.free_parameter)
     first, second = jax.jvp(slope, (value,), (jnp.ones_like(value),))

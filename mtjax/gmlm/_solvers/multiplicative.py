@@ -10,7 +10,10 @@ from ..._memory import require_memory
 from ..._modules import replace
 from .._covariates import khatri_rao, khatri_rao_adjoint
 from .._formats import CP
-from .._problem import Baseline, Flat, Problem
+from .._likelihood import Observations
+from .._model import GMLM
+from .._problem import Baseline, Flat, Problem, misfit
+from .._samples import over_samples
 from .base import AbstractAlternating
 
 # An entry that wants to grow is first raised to this share of its column's largest.
@@ -39,13 +42,13 @@ class Multiplicative(AbstractAlternating):
     race_steps: ClassVar[int] = 60
 
     def default_tol(self, problem: Problem) -> float:
-        return 1e-16 if problem.is_one_block else 1e-9
+        return 1e-16 if problem.is_one_block else 1e-8
 
     def check(self, problem: Problem) -> None:
         if not problem.template.nonnegative:
             raise ValueError("`Multiplicative` solves `fit_ptotr`'s model and no other.")
         y, rank = problem.data.y, problem.template.parameters.rank
-        numbers = 3 * y.size + 3 * rank * (len(y) + y[0].size)
+        numbers = 2 * y.size + 3 * rank * (len(y) + y[0].size)
         require_memory(numbers * y.dtype.itemsize, f"A fit at rank {rank}", "Lower the rank.")
 
     def push(self, new: Flat, old: Flat, momentum: Array) -> Flat:
@@ -113,15 +116,20 @@ class _Shares(NamedTuple):
 def _share_out(problem: Problem, tensor: CP, intercept: Array | None) -> tuple[Array, _Shares]:
     """The objective, and the expectation step."""
     model = replace(problem.template, parameters=tensor, bias=intercept, nonnegative=False)
-    data, scores, loadings = problem.data, tensor.scores(problem.covariates), tensor.loadings()
-    mean = model.predictor(scores, data.offset)
-    ratio = jnp.where(data.y > 0, data.y / jnp.maximum(mean, epsilon(mean) * data.y), 0)
-    ratio = data.weighted(ratio).reshape(len(scores), -1)
-    return problem.objective(model, mean), _Shares(
-        (problem.covariates.backproject(ratio @ loadings), khatri_rao(tensor.covariate_factors)),
-        (crossproduct(scores, ratio).T, loadings),
-        ratio.sum(axis=0),
+    loadings = tensor.loadings()
+
+    def visit(data: Observations, model: GMLM, scores: Array) -> tuple[tuple[Array, ...], Array]:
+        mean = model.predictor(scores, data.offset)
+        ratio = jnp.where(data.y > 0, data.y / jnp.maximum(mean, epsilon(mean) * data.y), 0)
+        ratio = data.weighted(ratio).reshape(len(scores), -1)
+        sums = misfit(data, model, scores), crossproduct(scores, ratio).T, ratio.sum(axis=0)
+        return sums, ratio @ loadings
+
+    (deviance, response, own), each = over_samples(
+        visit, problem.data, model, problem.scores(model)
     )
+    covariate = problem.covariates.backproject(each), khatri_rao(tensor.covariate_factors)
+    return problem.penalised(model, deviance), _Shares(covariate, (response, loadings), own)
 
 
 def _exposure(problem: Problem, matrix: Array, axis: int) -> Array:
