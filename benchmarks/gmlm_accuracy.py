@@ -1,5 +1,6 @@
 """Tensor regression: agreement with statsmodels and R, and held-out deviance on real data."""
 
+import contextlib
 import signal
 import warnings
 
@@ -42,7 +43,7 @@ def disagreement(name, family, peer, link):
     data = getattr(sm.datasets, name).load()
     x, y = np.asarray(data.exog), np.asarray(data.endog)
     if family == "binomial":
-        x = x[:, :3]  # with more columns, statsmodels does not converge under the log link
+        x = x[:, 2:6]  # columns on which statsmodels converges under every link
     theirs = sm.GLM(y, sm.add_constant(x), peer(LINKS[link](), check_link=False))
     theirs = theirs.fit(atol=0, rtol=1e-9, maxiter=1000, tol_criterion="params")
     assert theirs.converged
@@ -57,7 +58,7 @@ def disagreement(name, family, peer, link):
 
 def deviance(family, y, mean):
     if family == "gaussian":
-        return np.nansum((y - mean) ** 2)
+        return ((y - mean) ** 2)[~np.isnan(y)].sum()
     if family == "binomial":
         return -2 * (xlogy(y, mean) + xlogy(1 - y, 1 - mean)).sum()
     return 2 * (xlogy(y, y) - xlogy(y, mean) - y + mean).sum()
@@ -68,10 +69,10 @@ def time_limit(*_):
 
 
 def gtotr_mean(family, x, y, rank, new):
-    """gtotr takes no missing responses, so it gets the complete samples, and two minutes."""
+    """gtotr takes no missing responses, so it gets the complete samples, and a minute."""
     complete = ~np.isnan(y).reshape(len(y), -1).any(axis=1)
     signal.signal(signal.SIGALRM, time_limit)
-    signal.alarm(120)
+    signal.alarm(60)
     try:
         return _gtotr.predict(_gtotr.model(x[complete], y[complete], family).fit(rank=rank), new)
     finally:
@@ -90,27 +91,25 @@ def validated(family, x, y, rank):
 
 
 def held_out(file, family, rank, tune):
-    """On every fifth sample, after fitting the rest."""
+    """Summed over five folds, each of every fifth sample."""
     x, y = (np.load(file)[name].astype(float) for name in "xy")
     if file.stem == "oslo_bike_stations":
         # A count without covariates is impossible in PToTR; a log link needs log counts.
         used = x.any(axis=(1, 2))
         x, y = (x if family == "ptotr" else np.log1p(x))[used], y[used]
-    test = np.arange(len(x)) % 5 == 0
-    (x, new), (y, truth) = (x[~test], x[test]), (y[~test], y[test])
-    # Where the training counts are all zero, no model without a prior gives a finite deviance.
-    scored = y.any(axis=0) | (family in ("gaussian", "binomial"))
-
-    def score(mean):
-        mean = np.broadcast_to(np.reshape(mean, (-1, *y.shape[1:])), truth.shape)
-        return f"{deviance(family, truth[:, scored], mean[:, scored]):.6g}"
-
-    ours = (validated if tune else fit)(family, x, np.ma.masked_invalid(y), rank)
-    try:
-        theirs = score(gtotr_mean(family, x, y, rank, new))
-    except TimeoutError:
-        theirs = "over 2 minutes"
-    return score(ours.model.predict(new)), score(np.nanmean(y, axis=0)), theirs
+    totals = np.zeros(3)
+    for test in np.arange(len(x)) % 5 == np.arange(5)[:, None]:
+        ours = (validated if tune else fit)(family, x[~test], np.ma.masked_invalid(y[~test]), rank)
+        means = [ours.model.predict(x[test]), np.nanmean(y[~test], axis=0), np.nan * y[test]]
+        if not np.isnan(totals[2]):
+            with contextlib.suppress(TimeoutError):
+                means[2] = gtotr_mean(family, x[~test], y[~test], rank, x[test])
+        # Where the training counts are all zero, no model without a prior gives a finite deviance.
+        scored = y[~test].any(axis=0) | (family in ("gaussian", "binomial"))
+        for column, mean in enumerate(means):
+            mean = np.broadcast_to(np.reshape(mean, (-1, *y.shape[1:])), y[test].shape)
+            totals[column] += deviance(family, y[test][:, scored], mean[:, scored])
+    return ["over a minute" if np.isnan(total) else f"{total:.6g}" for total in totals]
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""`python -m mtjax.demo`: fit a function of 100 inputs, and print the error and the time."""
+"""`python -m mtjax.demo`: a surrogate of 100 inputs and a tensor regression, timed."""
 
 import time
 from collections.abc import Callable
@@ -36,8 +36,20 @@ def _surrogate() -> None:
     print(f"  relative error: {error:.4f} (predicting the mean gives {of_mean:.4f})")
 
 
+def _tensor_regression() -> None:
+    print("Poisson counts of shape 12 x 10 on covariates of shape 8 x 6, from 200 samples")
+    rng = np.random.default_rng(0)
+    truth = np.einsum("ar,br,cr,dr->abcd", *(rng.normal(size=(n, 3)) for n in (8, 6, 12, 10))) / 25
+    x = rng.normal(size=(200, 8, 6))
+    y = rng.poisson(np.exp(1 + np.tensordot(x, truth, 2)))
+    fit = _timed("fit time", lambda: mtjax.fit_gmlm(x, y, rank=3, family="poisson"))
+    error = np.linalg.norm(fit.model.coefficients.full() - truth) / np.linalg.norm(truth)
+    print(f"  relative error of the {truth.size:,} coefficients: {error:.3f}")
+
+
 def main() -> None:
     _surrogate()
+    _tensor_regression()
 
 
 if __name__ == "__main__":

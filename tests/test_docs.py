@@ -30,3 +30,4 @@ def test_demo(tmp_path):
     command = [sys.executable, "-m", "mtjax.demo"]
     output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert float(re.search(r"relative error: ([\d.]+)", output.stdout)[1]) < 0.021
+    assert float(re.search(r"coefficients: ([\d.]+)", output.stdout)[1]) < 0.1

@@ -84,7 +84,7 @@ def fit_gmlm(
     >>> fit.model.coefficients.full()[0, 1].round(1).tolist()
     [0.5, -0.5, 1.0]
     """
-    return _fit(x, y, rank, family, link, False, intercept, **options)
+    return _fit(x, y, rank, family, link, False, intercept, options)
 
 
 def fit_totr(
@@ -96,7 +96,7 @@ def fit_totr(
     >>> mtjax.fit_totr(x, x.transpose(0, 2, 1), rank=2).model.coefficients.shape
     (4, 3, 3, 4)
     """
-    return _fit(x, y, rank, "gaussian", "identity", False, intercept, **options)
+    return _fit(x, y, rank, "gaussian", "identity", False, intercept, options)
 
 
 def fit_ptotr(
@@ -113,7 +113,7 @@ def fit_ptotr(
     >>> mtjax.fit_ptotr(x, y, rank=1).model.coefficients.full().round().tolist()
     [[10.0, 20.0], [0.0, 0.0]]
     """
-    return _fit(x, y, rank, "poisson", "identity", True, intercept, **options)
+    return _fit(x, y, rank, "poisson", "identity", True, intercept, options)
 
 
 def _fit(
@@ -124,26 +124,20 @@ def _fit(
     link: Any,
     nonnegative: bool,
     intercept: bool,
-    /,
-    *,
-    format: Any = "cp",
-    offset: Any = None,
-    weights: Any = None,
-    mask: Any = None,
-    ridge: Any = None,
-    solver: Any = None,
-    max_steps: Any = None,
-    tol: Any = None,
-    init: Any = None,
-    starts: Any = None,
-    key: Any = None,
+    options: Any,
 ) -> GMLMFit:
-    if format != "cp":
-        raise ValueError(f'`format` must be "cp", not {format!r}.')
-    solver = solver or (Multiplicative() if nonnegative else IRLS())
+    if unknown := options.keys() - Options.__annotations__.keys():
+        known = ", ".join(Options.__annotations__)
+        raise TypeError(f"There is no keyword `{unknown.pop()}` here; there are {known}.")
+    if options.get("format", "cp") != "cp":
+        raise ValueError(f'`format` must be "cp", not {options["format"]!r}.')
+    max_steps, tol, init, starts, key = map(
+        options.get, ("max_steps", "tol", "init", "starts", "key")
+    )
+    solver = options.get("solver") or (Multiplicative() if nonnegative else IRLS())
     if not isinstance(solver, AbstractGMLMSolver):
         raise TypeError(f"`solver` must be a solver such as `mtjax.IRLS()`; got {solver!r}.")
-    data = dict(offset=offset, weights=weights, mask=mask, ridge=ridge)
+    data = {name: options.get(name) for name in ("offset", "weights", "mask", "ridge")}
     problem = pose(x, y, rank, family, link, nonnegative, intercept=intercept, **data)
     solver.check(problem)
     max_steps = (

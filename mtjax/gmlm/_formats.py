@@ -52,11 +52,9 @@ class AbstractFormat(eqx.Module):
     def degrees_of_freedom(self) -> int:
         """The number of parameters, less those that leave B unchanged."""
 
-    def expand(self, scores: Float[Array, "samples rank"]) -> Float[Array, "samples *response"]:
-        return (scores @ self.loadings().T).reshape(len(scores), *self.response_shape)
-
     def contract(self, covariates: AbstractCovariates) -> Float[Array, "samples *response"]:
-        return self.expand(self.scores(covariates))
+        scores = self.scores(covariates)
+        return (scores @ self.loadings().T).reshape(len(scores), *self.response_shape)
 
 
 def modes(shape: Shape) -> Shape:

@@ -83,7 +83,10 @@ class Logit(AbstractLink):
         return jnp.where(eta > 0, -eta, 0) - self._tail(eta)
 
     def _tail(self, eta: Array) -> Array:
-        return jnp.log1p(jnp.exp(jnp.where(eta > 0, -eta, eta)))
+        """log1p(exp(-|eta|)), by `log` and its rounding error, as XLA's `log1p` is slow."""
+        small = jnp.exp(jnp.where(eta > 0, -eta, eta))
+        rounded = jax.lax.optimization_barrier(1 + small)
+        return jnp.log(rounded) + (small - (rounded - 1)) / rounded
 
 
 @final

@@ -21,10 +21,8 @@ from .._linalg import epsilon
 from ._problem import Baseline, Flat, Problem
 from ._solvers.base import AbstractGMLMSolver, Progress
 
-# A start leaves the race when its steps gain less than this share of the objective, or when
-# this many steps at its present pace would not catch up with the best.
+# A start leaves the race when its steps gain less than this share of the objective.
 _RACE_TOL = 1e-6
-_HORIZON = 100
 # Below this many operations a step all starts run; then three that agree suffice, and then two.
 _CHEAP, _COSTLY = 3e4, 1e6
 _SECONDS_BEFORE_BAR = 2.0
@@ -82,7 +80,7 @@ def _descend(
             far = gain > least * baseline.deviance
             earlier = jnp.where(far & (2 * steps <= len(run.history)), progress.parameters, earlier)
         converged = _within(gain, limits.tol, objective, baseline)
-        hopeless = (objective - limits.rival > _HORIZON * gain) & (steps > 2)
+        hopeless = (objective - limits.rival > solver.horizon * gain) & (steps > 2)
         over = converged | progress.stalled | hopeless | (steps >= limits.steps)
         history = lax.dynamic_update_index_in_dim(run.history, objective, steps, 0)
         return Run(progress, steps + 1, history, earlier, converged, over)
@@ -178,7 +176,7 @@ def minimise(
         best = jax.tree.map(lambda new, old: xp.where(wins, new, old), run, best)
         return _Race(best, tried, xp.int32(agreements), more, ~racing)
 
-    flat, infinity, zero = problem.flatten(problem.template), dtype.type("inf"), np.int32(0)
+    flat, infinity, zero = np.zeros(problem.size, dtype), dtype.type("inf"), np.int32(0)
     nothing = Progress(flat, infinity, infinity, np.False_, None)  # pyright: ignore[reportArgumentType]
     history = np.full(max_steps + 1, np.nan, dtype)
     best = Run(nothing, zero, history, flat, np.False_, np.False_)  # pyright: ignore[reportArgumentType]

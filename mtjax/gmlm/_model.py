@@ -130,8 +130,14 @@ class GMLM(eqx.Module):
 
     def predictor(self, scores: Float[Array, "samples rank"], offset: Array | None) -> Array:
         """The linear predictor, from `coefficients.scores` of a batch."""
-        terms = (term for term in (self.intercept, offset) if term is not None)
-        return sum(terms, self.coefficients.expand(scores))
+        tensor, intercept = self.coefficients, self.intercept
+        loadings = tensor.loadings()
+        if intercept is not None:
+            # As one more column of the product, it leaves later loops flat and quick.
+            scores = jnp.pad(scores, [(0, 0), (0, 1)], constant_values=1)
+            loadings = jnp.column_stack([loadings, intercept.ravel()])
+        eta = (scores @ loadings.T).reshape(len(scores), *tensor.response_shape)
+        return eta if offset is None else eta + offset
 
     def _covariates(self, x: Any, *, sample: bool = False, unused: Any = False) -> Array:
         x, shape = (

@@ -1,7 +1,7 @@
 """The objective that solvers minimise, as a function of one flat vector."""
 
 import math
-from typing import NamedTuple, final
+from typing import Any, NamedTuple, final
 
 import equinox as eqx
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._jit import array_library, jit
+from .._jit import jit
 from .._linalg import epsilon
 from .._modules import replace
 from ._covariates import AbstractCovariates
@@ -67,14 +67,16 @@ class Problem(eqx.Module):
         long_modes = sum(size > 1 for size in tensor.covariate_shape)
         return long_modes <= 1 and math.prod(tensor.response_shape) == 1
 
+    @property
+    def size(self) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(_free(self.template)))
+
     def flatten(self, model: GMLM) -> Flat:
-        parts = jax.tree.leaves((model.parameters, model.bias, model.family.free_parameter))
-        return array_library(parts).concatenate([part.ravel() for part in parts])
+        return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(_free(model))])
 
     def model(self, flat: Flat) -> GMLM:
         template = self.template
-        parts = template.parameters, template.bias, template.family.free_parameter
-        leaves, structure = jax.tree.flatten(parts)
+        leaves, structure = jax.tree.flatten(_free(template))
         pieces = jnp.split(flat, np.cumsum([leaf.size for leaf in leaves[:-1]]))
         pieces = [piece.reshape(leaf.shape) for piece, leaf in zip(pieces, leaves, strict=True)]
         tensor, bias, free = jax.tree.unflatten(structure, pieces)
@@ -155,6 +157,11 @@ class Problem(eqx.Module):
         diagonal = jax.grad(weighed)(flat**2) * (2 if model.nonnegative else 1)
         free = model.family.free_parameter is not None
         return diagonal.at[-1].set(self.data.count(model.family) / 4) if free else diagonal
+
+
+def _free(model: GMLM) -> tuple[Any, ...]:
+    """What the objective is minimised over."""
+    return model.parameters, model.bias, model.family.free_parameter
 
 
 def misfit(data: Observations, model: GMLM, scores: Array) -> Array:

@@ -87,8 +87,7 @@ class Binomial(AbstractFamily):
         success, failure = link.log_mean(eta), link.log_complement(eta)
         if not self.binary:
             success, failure = success - safe_log(share), failure - safe_log(1 - share)
-        # Fused into the sum that follows, log1p takes a path four times slower on the CPU.
-        return jax.lax.optimization_barrier(-2 * trials * (share * success + (1 - share) * failure))
+        return -2 * trials * (share * success + (1 - share) * failure)
 
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)

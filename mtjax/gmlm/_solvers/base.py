@@ -1,10 +1,10 @@
 """What a solver does, and the step control that the alternating ones share."""
 
 import abc
+import math
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -32,6 +32,8 @@ class AbstractGMLMSolver(eqx.Module):
     default_starts: ClassVar[int] = 10
     # The most steps that a start gets before the best one is chosen.
     race_steps: ClassVar[int] = 200
+    # A start is dropped if this many steps at its present pace would not catch up with the best.
+    horizon: ClassVar[float] = math.inf
     # Whether it can start from B = 0, and so from the model without covariates.
     starts_at_zero: ClassVar[bool] = False
 
@@ -91,8 +93,6 @@ class AbstractAlternating(AbstractGMLMSolver):
     def step(self, problem: Problem, baseline: Baseline, progress: Progress) -> Progress:
         candidate, plain, streak, pushed, damping, cold = progress.memory
         objective, swept, gain = self.sweep(problem, baseline, candidate, damping, cold)
-        # Otherwise XLA compiles the assembly of `swept` anew into each of its uses.
-        swept = jax.lax.optimization_barrier(swept)
         gain = jnp.where(cold | ~jnp.isfinite(gain + objective), jnp.inf, abs(gain) * damping)
         # Where rounding hides the change in the objective, a shrinking gain shows progress.
         hidden = (objective <= progress.objective + baseline.rounding) & (gain < progress.gain)

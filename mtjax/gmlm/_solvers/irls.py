@@ -37,6 +37,7 @@ class IRLS(AbstractAlternating):
     True
     """
 
+    horizon: ClassVar[float] = 100
     starts_at_zero: ClassVar[bool] = True
 
     def default_tol(self, problem: Problem) -> float:

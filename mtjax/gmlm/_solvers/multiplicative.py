@@ -39,7 +39,7 @@ class Multiplicative(AbstractAlternating):
 
     default_max_steps: ClassVar[int] = 10_000
     default_starts: ClassVar[int] = 4
-    race_steps: ClassVar[int] = 60
+    race_steps: ClassVar[int] = 100
 
     def default_tol(self, problem: Problem) -> float:
         return 1e-16 if problem.is_one_block else 1e-8
