@@ -26,15 +26,14 @@ GLMS = [
     ("scotland", "inverse_gaussian", F.InverseGaussian, "log identity inverse"),
     ("randhie", "negative_binomial", F.NegativeBinomial, "log identity sqrt"),
 ]
-# data set, family, rank, whether the ridge is cross-validated
+# data set, family, rank, ridge (None to cross-validate it), how many of the five folds to run
 REAL = [
-    ("covid_serology", "binomial", 1, False),
-    ("covid_serology", "binomial", 1, True),
-    ("il2_response", "gaussian", 3, False),
-    ("oslo_bike_stations", "poisson", 3, False),
-    ("oslo_bike_stations", "ptotr", 3, False),
-    ("oslo_bike_calendar", "poisson", 3, False),
-    ("oslo_bike_calendar", "ptotr", 3, False),
+    ("covid_serology", "binomial", 1, 0, 5),
+    ("covid_serology", "binomial", 1, None, 5),
+    ("il2_response", "gaussian", 3, 0, 5),
+    ("oslo_bike_stations", "ptotr", 3, 0, 5),
+    ("oslo_bike_stations", "ptotr", 3, None, 5),
+    ("oslo_bike_calendar", "ptotr", 3, 0, 1),
 ]
 
 
@@ -87,19 +86,20 @@ def validated(family, x, y, rank):
         fits = ((fit(family, x, y, rank, ridge=ridge, mask=~fold), fold) for fold in folds)
         return sum(one.model.deviance(x, y, mask=fold) for one, fold in fits)
 
-    return fit(family, x, y, rank, ridge=min([0.1, 1, 10, 100, 1000], key=error))
+    return fit(family, x, y, rank, ridge=min([1, 10, 100, 1000, 10_000], key=error))
 
 
-def held_out(file, family, rank, tune):
-    """Summed over five folds, each of every fifth sample."""
+def held_out(file, family, rank, ridge, folds):
+    """Summed over folds, each of every fifth sample."""
     x, y = (np.load(file)[name].astype(float) for name in "xy")
     if file.stem == "oslo_bike_stations":
-        # A count without covariates is impossible in PToTR; a log link needs log counts.
-        used = x.any(axis=(1, 2))
-        x, y = (x if family == "ptotr" else np.log1p(x))[used], y[used]
+        used = x.any(axis=(1, 2))  # a count without covariates is impossible in PToTR
+        x, y = x[used], y[used]
     totals = np.zeros(3)
-    for test in np.arange(len(x)) % 5 == np.arange(5)[:, None]:
-        ours = (validated if tune else fit)(family, x[~test], np.ma.masked_invalid(y[~test]), rank)
+    for test in np.arange(len(x)) % 5 == np.arange(folds)[:, None]:
+        ours = (validated if ridge is None else fit)(
+            family, x[~test], np.ma.masked_invalid(y[~test]), rank
+        )
         means = [ours.model.predict(x[test]), np.nanmean(y[~test], axis=0), np.nan * y[test]]
         if not np.isnan(totals[2]):
             with contextlib.suppress(TimeoutError):
@@ -127,7 +127,8 @@ if __name__ == "__main__":
             keys = jax.random.split(jax.random.key(0), 50)
             fits = (mtjax.fit_totr(lock["x"], lock["y"], 2, key=key, **options) for key in keys)
             row(ridge, f"{best:.6f}", sum(int(f.objective < best * (1 + 1e-7)) for f in fits))
-        table("held-out deviance", "model", "rank", "ridge", "mtjax", "intercept alone", "gtotr")
-        for name, family, rank, tune in REAL:
-            scores = held_out(folder / f"{name}.npz", family, rank, tune)
-            row(name, family, rank, "validated" if tune else 0, *scores)
+        columns = "ridge", "folds", "mtjax", "intercept alone", "gtotr"
+        table("held-out deviance", "model", "rank", *columns)
+        for name, family, rank, ridge, folds in REAL:
+            scores = held_out(folder / f"{name}.npz", family, rank, ridge, folds)
+            row(name, family, rank, "validated" if ridge is None else 0, folds, *scores)

@@ -36,11 +36,14 @@ from .mtensor._bases import (
 )
 from .mtensor._fit import fit_mtensor
 from .mtensor._format import MTensor
-from .mtensor._models import KernelModel, TermModel
+from .mtensor._models import KernelModel, SumModel, TermModel
 from .mtensor._result import MTensorFit
+from .mtensor._sobol import SobolIndices, sobol_indices
 from .mtensor._solvers.ali import ALI
 from .mtensor._solvers.least_squares import LeastSquares, Ridge
+from .mtensor._solvers.sparse import Sparse
 from .mtensor._solvers.spectral import Truncated
+from .mtensor._surrogate.fit import SurrogateFit, fit_surrogate, log_marginal_likelihood
 
 __version__ = "0.1.0"
 
@@ -82,15 +85,22 @@ __all__ = [
     "Poisson",
     "Probit",
     "Ridge",
+    "SobolIndices",
+    "Sparse",
     "Sqrt",
     "Status",
+    "SumModel",
+    "SurrogateFit",
     "TermModel",
     "Truncated",
     "fit_gmlm",
     "fit_mtensor",
     "fit_ptotr",
+    "fit_surrogate",
     "fit_totr",
     "kernels",
+    "log_marginal_likelihood",
+    "sobol_indices",
     "trainable",
 ]
 

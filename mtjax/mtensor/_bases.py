@@ -77,6 +77,12 @@ class AbstractBasis(eqx.Module):
         """The default scale of each function, before allowing for the number of inputs."""
         return 0.5 ** np.minimum(np.arange(self.size - 1), 10)
 
+    def written(self, name: str, centre: float, slope: float) -> tuple[list[str], np.ndarray]:
+        """Labels of expressions in the input, and each function as a sum of 1 and those."""
+        t = f"{slope:.12g}*({name} - {centre:.12g})"
+        labels = [f"{type(self).__name__}_{j}({t})" for j in range(1, self.size)]
+        return labels, np.eye(self.size)[1:]
+
 
 class _AbstractPolynomial(AbstractBasis):
     degree: int = eqx.field(static=True, converter=lambda degree: as_count("degree", degree))
@@ -85,12 +91,24 @@ class _AbstractPolynomial(AbstractBasis):
     def size(self) -> int:
         return self.degree + 1
 
-    def _recur(self, first: Scalar, step: Callable[[int, Array, Array], Array]) -> Array:
+    def written(self, name: str, centre: float, slope: float) -> tuple[list[str], np.ndarray]:
+        t = np.polynomial.Polynomial([-float(centre) * float(slope), float(slope)])
+        rows = [np.pad(f.coef, (0, self.size - len(f.coef))) for f in self._values(t)]
+        return [name, *(f"{name}**{n}" for n in range(2, self.size))], np.array(rows)
+
+    def functions(self, t: Scalar) -> Array:
+        return jnp.stack(self._values(t))
+
+    @abc.abstractmethod
+    def _values(self, t: Any) -> list[Any]:
+        """The functions, by arithmetic alone, so that `t` can itself be a polynomial."""
+
+    def _recur(self, first: Any, step: Callable[[int, Any, Any], Any]) -> list[Any]:
         """Functions 1 to `degree`, where `step(n, f_n, f_{n-1})` gives the next."""
-        values = [jnp.ones_like(first), first]
+        values = [1.0, first]
         for n in range(1, self.degree):
             values.append(step(n, values[-1], values[-2]))
-        return jnp.stack(values[1:])
+        return values[1:]
 
 
 @final
@@ -101,7 +119,7 @@ class Legendre(_AbstractPolynomial):
     [3.0, 5.0, 7.0]
     """
 
-    def functions(self, t: Scalar) -> Array:
+    def _values(self, t: Any) -> list[Any]:
         def step(n: int, last: Array, before: Array) -> Array:
             this, following = (k / math.sqrt(4 * k * k - 1) for k in (n, n + 1))
             return t * last * (1 / following) - before * (this / following)
@@ -117,7 +135,7 @@ class Chebyshev(_AbstractPolynomial):
     [0.5, -0.5, -1.0]
     """
 
-    def functions(self, t: Scalar) -> Array:
+    def _values(self, t: Any) -> list[Any]:
         return self._recur(t, lambda _, last, before: 2 * t * last - before)
 
 
@@ -131,7 +149,7 @@ class Hermite(_AbstractPolynomial):
     [1.0, 0.0]
     """
 
-    def functions(self, t: Scalar) -> Array:
+    def _values(self, t: Any) -> list[Any]:
         def step(n: int, last: Array, before: Array) -> Array:
             return (t * last - math.sqrt(n) * before) * (1 / math.sqrt(n + 1))
 
@@ -153,8 +171,13 @@ class Monomial(_AbstractPolynomial):
     [2.0, 4.0, 8.0]
     """
 
-    def functions(self, t: Scalar) -> Array:
+    def _values(self, t: Any) -> list[Any]:
         return self._recur(t, lambda _, last, __: t * last)
+
+
+def _angle(name: str, origin: float, slope: float) -> str:
+    shifted = f"({name} - {origin:.12g})" if abs(origin * slope) > 1e-12 else name
+    return f"{math.pi / 2 * slope:.12g}*{shifted}"
 
 
 def _half_period(period: Any, domain: Domain | None, start: float) -> Domain | None:
@@ -186,9 +209,13 @@ class CosinePowers(_AbstractPolynomial):
     ):
         super().__init__(degree, domain=_half_period(period, domain, 0), scale=scale)
 
-    def functions(self, t: Scalar) -> Array:
+    def _values(self, t: Any) -> list[Any]:
         cosine = -jnp.sin(math.pi / 2 * t)
         return self._recur(cosine, lambda _, last, __: cosine * last)
+
+    def written(self, name: str, centre: float, slope: float) -> tuple[list[str], np.ndarray]:
+        cosine = f"cos({_angle(name, centre - 1 / slope, slope)})"
+        return [cosine, *(f"{cosine}**{n}" for n in range(2, self.size))], np.eye(self.size)[1:]
 
 
 @final
@@ -224,6 +251,10 @@ class Fourier(AbstractBasis):
 
     def default_profile(self, t: Points, weights: Weights) -> ArrayLike:
         return 1 / np.repeat(np.arange(1, self.harmonics + 1), 2)
+
+    def written(self, name: str, centre: float, slope: float) -> tuple[list[str], np.ndarray]:
+        angles = (_angle(name, centre, k * slope) for k in range(1, self.harmonics + 1))
+        return [f"{f}({angle})" for angle in angles for f in ("cos", "sin")], np.eye(self.size)[1:]
 
 
 @final

@@ -45,13 +45,13 @@ def fit_mtensor(
         x: The points, (samples, inputs), or (samples,) for one input.
         y: The responses, (samples, ...). All outputs share one factorisation.
         basis: One basis for all inputs, or one for each.
-        solver: `LeastSquares()`, `Ridge(alpha)`, `Truncated(rank)` or `ALI(...)`.
+        solver: `LeastSquares()`, `Ridge(alpha)`, `Truncated(rank)`, `ALI(...)` or `Sparse()`.
         weights: Of each sample's squared error. A sample of weight zero has no effect at all.
         intercept: Leave the constant unpenalised, so that shifting `y` only shifts the fit.
         leave_one_out: Also compute each sample's error in a fit without it, in closed form.
             The basis, and the rows or directions that a solver chose, are held fixed.
 
-    The fit runs under `jax.jit` and `jax.vmap`, and is differentiable in both modes with respect
+    Except with `Sparse`, the fit runs under `jax.jit` and `jax.vmap`, and is differentiable in both modes with respect
     to `x`, `y`, the weights, the basis scales and `alpha`.
 
     >>> x = np.random.default_rng(0).uniform(-1, 1, size=(200, 3))
@@ -61,15 +61,26 @@ def fit_mtensor(
     """
     if not isinstance(solver, AbstractMTensorSolver):
         raise TypeError(f"`solver` must be a solver such as `mtjax.Ridge(1e-6)`; got {solver!r}.")
+    fit = solver.solve(pose(x, y, weights, basis, solver, bool(intercept), bool(leave_one_out)))
+    announce(fit.status)
+    return fit
+
+
+def pose(
+    x: Any,
+    y: Any,
+    weights: Any,
+    basis: Any,
+    settings: Any = None,
+    intercept: bool = True,
+    leave_one_out: bool = False,
+) -> Problem:
+    """Check a user's data. Any traced `settings` must not be negative."""
     data = _checked(x, y, weights)
     if leave_one_out and is_concrete(data[2]) and np.count_nonzero(data[2]) < 2:
         raise ValueError("`leave_one_out` needs at least two samples of positive weight.")
     groups = group_inputs(basis, data[0].shape[1])
-    fit = solver.solve(
-        _pose(*data, groups, solver, column_names(x), bool(intercept), bool(leave_one_out))
-    )
-    announce(fit.status)
-    return fit
+    return _pose(*data, groups, settings, column_names(x), intercept, leave_one_out)
 
 
 def _checked(x: Any, y: Any, weights: Any) -> tuple[Array, Array, Array]:
@@ -99,7 +110,7 @@ def _pose(
     y: Array,
     weights: Array,
     groups: tuple[Group, ...],
-    solver: AbstractMTensorSolver,
+    settings: Any,
     names: Names,
     intercept: bool,
     leave_one_out: bool,
@@ -113,7 +124,7 @@ def _pose(
         # Taken from a sample, so that a constant y leaves exact zeros.
         offset = y[heaviest] + weights @ (y - y[heaviest]) / weights.sum()
     checks = [jnp.isfinite(a) for a in (x, y, weights, basis.scale, basis.slope)]
-    checks += [a >= 0 for a in (weights, basis.slope, *jax.tree.leaves(solver))] + [live.any()]
+    checks += [a >= 0 for a in (weights, basis.slope, *jax.tree.leaves(settings))] + [live.any()]
     valid = jnp.stack([check.all() for check in checks]).all()
     y, offset = y - offset, offset.reshape(shape)
     return Problem(basis, x, y, weights, offset, valid, names, intercept, leave_one_out)

@@ -1,4 +1,4 @@
-"""The two forms that a fitted function takes."""
+"""The forms that a fitted function takes."""
 
 import abc
 import math
@@ -12,9 +12,11 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._batches import in_batches
 from .._inputs import Names, as_array, by_name, cast, finite, require
-from .._jit import jit
+from .._jit import is_concrete, jit
+from .._modules import replace
 from .._trainable import FROZEN
 from ._bases import Points
+from ._equation import equations, expand
 from ._format import MTensor, as_index
 from ._gram import Cores, gram_matvec
 from ._product_basis import ProductBasis
@@ -32,7 +34,14 @@ class AbstractMTensorModel(eqx.Module):
     intercept: Float[Array, "*outputs"]
 
     @abc.abstractmethod
-    def _variation(self, cores: Cores) -> Float[Array, "samples *outputs"]:
+    def products(self) -> list[tuple[ProductBasis, Cores, Array]]:
+        """The function, up to a constant, as sums of products of one factor for each input.
+
+        Each sum has a basis, each factor's coefficients in it, and the products' amounts.
+        """
+
+    @abc.abstractmethod
+    def _variation(self, x: Points) -> Float[Array, "samples *outputs"]:
         """The prediction less the intercept."""
 
     @abc.abstractmethod
@@ -44,7 +53,8 @@ class AbstractMTensorModel(eqx.Module):
         """The working memory of one sample, in numbers."""
         return self.basis.scale.size + self.intercept.size
 
-    def _points(self, x: Any, *, sample: bool) -> Array:
+    def points(self, x: Any, *, sample: bool = False) -> Array:
+        """A batch, or one sample, checked and in the model's dtype."""
         x = as_array("x", by_name(x, self.names, sample=sample))
         inputs, axes = len(self.basis.centre), 1 if sample else 2
         require("x", x, finite(x), "a prediction needs finite inputs")
@@ -59,11 +69,11 @@ class AbstractMTensorModel(eqx.Module):
 
     def __call__(self, x: ArrayLike) -> Float[Array, "*outputs"]:
         """Predict one sample."""
-        return _predict_one(self, self._points(x, sample=True))
+        return _predict_one(self, self.points(x, sample=True))
 
     def predict(self, x: ArrayLike) -> Float[Array, "samples *outputs"]:
         """Predict a batch, in bounded memory."""
-        return in_batches(_predict, self, self._points(x, sample=False), self._width)
+        return in_batches(_predict, self, self.points(x), self._width)
 
     def coefficient(self, index: Sequence[int] | Array) -> Float[Array, "*outputs"]:
         """One entry of C, without forming C.
@@ -76,7 +86,7 @@ class AbstractMTensorModel(eqx.Module):
 
 
 def _predict(model: AbstractMTensorModel, x: Points) -> Array:
-    return model._variation(model.basis(x)) + model.intercept
+    return model._variation(x) + model.intercept
 
 
 @jit()
@@ -104,8 +114,11 @@ class KernelModel(AbstractMTensorModel):
         """The rows that the model keeps."""
         return MTensor.with_constant(self.rows, self.basis.sizes)
 
-    def _variation(self, cores: Cores) -> Array:
-        return gram_matvec(cores, self.rows, self.z, excess=True)
+    def products(self) -> list[tuple[ProductBasis, Cores, Array]]:
+        return [(self.basis, self.mtensor.stacked, self.z)]
+
+    def _variation(self, x: Points) -> Array:
+        return gram_matvec(self.basis(x), self.rows, self.z, excess=True)
 
     def _coefficient(self, index: Array) -> Array:
         return jnp.tensordot(self.mtensor.fibre(index), self.z, 1, precision="highest")
@@ -149,11 +162,74 @@ class TermModel(AbstractMTensorModel):
     def _width(self) -> int:
         return super()._width + len(self.terms)
 
-    def _variation(self, cores: Cores) -> Array:
-        return jnp.tensordot(term_values(cores, self.terms), self.coefficients, (0, 0))
+    def products(self) -> list[tuple[ProductBasis, Cores, Array]]:
+        (inputs, functions), terms = self.basis.scale.shape, np.asarray(self.terms)
+        index = np.zeros((inputs, len(terms)), int)
+        rows, places = np.nonzero(terms)
+        which, function = np.divmod(terms[rows, places] - 1, functions)
+        index[which, rows] = function + 1
+        return [
+            (self.basis, index[:, None] == np.arange(functions + 1)[:, None], self.coefficients)
+        ]  # pyright: ignore
+
+    def _variation(self, x: Points) -> Array:
+        return jnp.tensordot(term_values(self.basis(x), self.terms), self.coefficients, (0, 0))
+
+    def expand(self, names: Sequence[str] | None = None) -> dict[str, np.ndarray]:
+        """The terms in the inputs' own units, with their coefficients; "1" is the constant.
+
+        Polynomials are multiplied out into powers of the inputs. The default `names` are a data
+        frame's columns, or else x0, x1, ...
+        """
+        inputs = len(self.basis.centre)
+        labels = self.names or range(inputs) if names is None else names
+        if len(labels) != inputs:
+            raise ValueError(f"`names` has {len(labels)} entries, for {inputs} inputs.")
+        texts = (f"x{label}" if isinstance(label, int) else str(label) for label in labels)
+        quoted = [text if text.isidentifier() else repr(text) for text in texts]
+        coefficients = np.concatenate([np.asarray(self.intercept)[None], self.coefficients])
+        return expand(self.basis, np.asarray(self.terms), coefficients, quoted)
+
+    def equation(self, names: Sequence[str] | None = None, digits: int | None = None) -> str:
+        """`expand` as text, with a line for each output. Printing the model gives this."""
+        digits = digits or (10 if self.intercept.dtype == np.float64 else 5)
+        return equations(self.expand(names), self.intercept.shape, digits)
+
+    def __str__(self) -> str:
+        return self.equation() if is_concrete(self) and len(self.terms) <= 5000 else repr(self)
 
     def _coefficient(self, index: Array) -> Array:
         wanted = jnp.append(_positions(index, self.basis.scale.shape[1]), 0)
         same_order = (self.terms > 0).sum(axis=1) == (index > 0).sum()
         match = same_order & jnp.isin(self.terms, wanted).all(axis=1)
         return jnp.tensordot(match, self.coefficients, 1, precision="highest")
+
+
+@final
+class SumModel(AbstractMTensorModel):
+    """A `TermModel` plus a `KernelModel`. Their constants are gathered in its own `intercept`."""
+
+    terms: TermModel
+    kernel: KernelModel
+
+    def __init__(self, terms: TermModel, kernel: KernelModel):
+        self.basis, self.names = terms.basis, terms.names
+        self.intercept = terms.intercept + kernel.intercept
+        self.terms, self.kernel = (
+            replace(part, intercept=jnp.zeros_like(self.intercept)) for part in (terms, kernel)
+        )
+
+    @property
+    def _width(self) -> int:
+        return self.terms._width + self.kernel._width
+
+    def products(self) -> list[tuple[ProductBasis, Cores, Array]]:
+        return self.terms.products() + self.kernel.products()
+
+    def _variation(self, x: Points) -> Array:
+        return self.terms._variation(x) + self.kernel._variation(x)
+
+    def _coefficient(self, index: Array) -> Array:
+        scales = jnp.pad(self.kernel.basis.scale, [(0, 0), (1, 0)], constant_values=1)
+        size = scales[jnp.arange(len(index)), index].prod()
+        return self.terms._coefficient(index) + size * self.kernel._coefficient(index)

@@ -86,18 +86,21 @@ class ProductBasis(eqx.Module):
     """A basis for each input, as a fit used it.
 
     Input i is mapped by `t = (x[i] - centre[i]) * slope[i]`, and its non-constant functions are
-    multiplied by `scale[i]`. An input that did not vary has scale zero.
+    multiplied by `scale[i]`. An input that did not vary has scale zero. `box` is the low and
+    high end of each input: its given domain if that holds the data, or else the data's range.
     """
 
     groups: tuple[Group, ...] = eqx.field(static=True)
     centre: Float[Array, " inputs"] = eqx.field(metadata=FROZEN)
     slope: Float[Array, " inputs"] = eqx.field(metadata=FROZEN)
     scale: Float[Array, "inputs functions"] = eqx.field(metadata=FROZEN)
+    box: Float[Array, "2 inputs"] = eqx.field(metadata=FROZEN)
 
     @classmethod
     def from_data(cls, groups: tuple[Group, ...], x: Points, weights: Weights) -> "ProductBasis":
         """Fill in the defaults from the samples of positive weight."""
-        varies = _apart(*extent(x, weights))
+        span = jnp.stack(extent(x, weights))
+        varies = _apart(*span)
         level = _default_level(jnp.maximum(varies.sum(), 1).astype(x.dtype))
         parts = []
         for group in groups:
@@ -110,9 +113,13 @@ class ProductBasis(eqx.Module):
             scale = basis.scale
             if scale is None:
                 scale = level * basis.default_profile((points - centre) * slope, weights)
-            parts.append((centre, slope, used[:, None] * jnp.asarray(scale, x.dtype)))
+            box = _members(group, span)
+            holds = (low <= box[0]) & (box[1] <= high) & (basis.domain is not None)
+            box = jnp.where(holds, jnp.stack([low, high]), box).T
+            parts.append((centre, slope, used[:, None] * jnp.asarray(scale, x.dtype), box))
         kinds = tuple(Group(replace(g.basis, domain=None, scale=None), g.inputs) for g in groups)
-        return cls(kinds, *(_merge(groups, arrays) for arrays in zip(*parts, strict=True)))
+        centre, slope, scale, box = (_merge(groups, arrays) for arrays in zip(*parts, strict=True))
+        return cls(kinds, centre, slope, scale, box.T)
 
     @property
     def sizes(self) -> tuple[int, ...]:

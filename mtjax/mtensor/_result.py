@@ -55,7 +55,7 @@ class MTensorFit(AbstractFit):
             "data": f"{self.samples} samples, {len(model.basis.sizes)} inputs, "
             f"responses of shape {model.intercept.shape}",
             "basis": ", ".join(kinds),
-            "model": f"kernel, {len(model.z)} rows" if kernel else "explicit coefficients",
+            "model": f"kernel, {len(model.z)} rows" if kernel else "a list of terms",
             "rank": self.rank,
             "ridge alpha": f"{self.alpha:.4g}",
             "training RMSE": show(self.mse),

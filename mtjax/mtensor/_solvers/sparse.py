@@ -1,0 +1,88 @@
+"""An l0 fit over the fibres of the m-tensor."""
+
+from typing import final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ..._jit import is_eager, jit
+from ..._memory import require_memory
+from ..._modules import replace
+from .._result import MTensorFit
+from .._sparse.dictionary import Dictionary
+from .._sparse.search import search
+from .base import AbstractMTensorSolver, Diagnostics, Problem
+
+
+@final
+class Sparse(AbstractMTensorSolver):
+    """Find the few products of basis functions that the data demand, for each output.
+
+    Candidates are never listed. One matrix product scores all pairs of functions against the
+    residual, and another all extensions of the present terms by one factor. Terms of three to six
+    factors that nothing hints at are drawn by leverage scores. The search is eager, and runs on
+    the host; its result is a differentiable `TermModel`.
+
+    >>> x = np.random.default_rng(0).uniform(0, 5, size=(200, 20))
+    >>> fit = mtjax.fit_mtensor(x, 2 + x[:, 3] * x[:, 11] ** 2, solver=mtjax.Sparse())
+    >>> print(fit.model)
+    y = 2 + 1*x3*x11**2
+    """
+
+    def solve(self, problem: Problem) -> MTensorFit:
+        if not is_eager():
+            raise ValueError(
+                "`Sparse` chooses its terms from the data, so it cannot run under jit, vmap or "
+                "grad. Fit it outside; its model can then be traced."
+            )
+        remedy = "Use fewer samples or a lower degree."
+        numbers = 8 * problem.samples * max(problem.basis.scale.size, 100)
+        require_memory(8 * numbers, f"A sparse fit of {problem.samples:,} samples", remedy)
+        cores, y, weights, offset = jax.device_get(
+            (_unscaled(problem), problem.y, problem.weights, problem.offset)
+        )
+        if not np.isfinite(cores).all():
+            raise ValueError("The basis overflowed on `x`; leave `domain` at its default.")
+        live, eps = weights > 0, float(np.finfo(y.dtype).eps)
+        dictionary = Dictionary(cores[..., live].astype(float), weights[live].astype(float), eps)
+        found, errors, loo = [], [], np.zeros(y.shape)
+        for output, (column, level) in enumerate(zip(y[live].T, offset.ravel(), strict=True)):
+            size = float(abs(column.astype(float) + level).max()) or 1.0
+            subset = search(
+                dictionary, dictionary.root * column / size, (16 * eps) ** 2, problem.intercept
+            )
+            norms = np.linalg.norm(dictionary.fibres(subset.terms), axis=1)
+            found.append(dict(zip(subset.terms, size * subset.amounts / norms, strict=True)))
+            errors.append(subset.error * size**2 * weights[live].mean())
+            if problem.leave_one_out:
+                slack = 1 - (subset.inverse @ subset.fibres * subset.fibres).sum(axis=0)
+                loo[live, output] = (
+                    size * subset.residual / dictionary.root / np.maximum(slack, eps)
+                )
+
+        terms = sorted(set().union(*found) - {()}, key=lambda term: (len(term), term))
+        table = np.zeros((len(terms), max(map(len, terms), default=1)), np.int32)
+        for row, term in zip(table, terms, strict=True):
+            row[: len(term)] = np.add(term, 1)
+        coefficients = np.array([[one.get(term, 0) for one in found] for term in [(), *terms]])
+        arrays = [a.astype(y.dtype) for a in (coefficients, np.array(errors), loo)]
+        return _report(problem, table, *arrays)  # pyright: ignore[reportArgumentType]
+
+
+@jit()
+def _unscaled(problem: Problem) -> Array:
+    return problem.basis.unscaled(problem.x) * (problem.basis.scale != 0)[..., None]
+
+
+@jit()
+def _report(
+    problem: Problem, terms: Array, coefficients: Array, errors: Array, loo: Array
+) -> MTensorFit:
+    """Scales mean nothing to this fit, and their products could underflow, so they become 1."""
+    used = (problem.basis.scale != 0).astype(problem.x.dtype)
+    problem = replace(problem, basis=replace(problem.basis, scale=used))
+    model = problem.term_model(coefficients[0], terms, coefficients[1:])
+    rank, loo_residuals = jnp.asarray(len(coefficients)), loo if problem.leave_one_out else None
+    return problem.report(model, Diagnostics(jnp.array(True), rank, errors, loo_residuals), None)

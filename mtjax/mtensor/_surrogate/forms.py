@@ -1,0 +1,123 @@
+"""The forms that a surrogate can take, each fitted on the samples of positive weight."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ..._modules import replace
+from .._bases import Fourier
+from .._models import AbstractMTensorModel, SumModel, TermModel
+from .._solvers.ali import fit_independent_rows
+from .._solvers.base import Problem
+from .._solvers.sparse import Sparse
+from . import scales
+from .process import KernelSpread, TermSpread, condition, term_spread
+
+# Scales are learned on at most the first number of samples. Past the second, the model keeps the
+# third number of rows, and error bars come from a sample.
+TUNING_ROWS, _EXACT_ROWS, _KEPT_ROWS = 1000, 8192, 4096
+
+
+class Fitted(NamedTuple):
+    model: AbstractMTensorModel
+    spread: KernelSpread | TermSpread
+    description: str
+
+
+def sample(problem: Problem, most: int) -> Problem:
+    """A problem of at most so many rows, drawn from those of positive weight."""
+    if problem.samples <= most:
+        return problem
+    x, y, weights = jax.device_get((problem.x, problem.y, problem.weights))
+    rows = np.argsort(np.random.default_rng(1).random(len(x)) + (weights == 0))[:most]
+    return replace(problem, x=x[rows], y=y[rows], weights=weights[rows])
+
+
+def _kind(problem: Problem) -> str:
+    basis = problem.basis.groups[0].basis
+    if isinstance(basis, Fourier):
+        return f"a Fourier basis of {basis.harmonics} harmonics"
+    return f"a Legendre basis of degree {basis.size - 1}"
+
+
+class AbstractForm(abc.ABC):
+    """`fit` can be called again with other weights, and goes on from what it has learned."""
+
+    def __init__(self, problem: Problem, tick: Callable[[], Any]):
+        self.problem, self.tick = problem, tick
+
+    @abc.abstractmethod
+    def fit(self, weights: np.ndarray) -> Fitted: ...
+
+
+class SparseForm(AbstractForm):
+    def fit(self, weights: np.ndarray) -> Fitted:
+        problem = replace(self.problem, weights=weights)
+        problem = sample(problem, max(2 * TUNING_ROWS, 30 * problem.x.shape[1]))
+        fit = Sparse().solve(problem)
+        self.tick()
+        assert isinstance(fit.model, TermModel)
+        description = f"{len(fit.model.terms)} terms from {_kind(problem)}"
+        return Fitted(fit.model, term_spread(problem, fit.model, fit.mse), description)
+
+
+class MeanForm(AbstractForm):
+    def fit(self, weights: np.ndarray) -> Fitted:
+        y, problem = np.asarray(self.problem.y), replace(self.problem, weights=weights)
+        mean = np.average(y, 0, weights)
+        terms, coefficients = np.zeros((0, 1), np.int32), np.zeros((0, y.shape[1]), y.dtype)
+        model = jax.device_put(problem.term_model(mean, terms, coefficients))  # pyright: ignore
+        spread = term_spread(problem, model, np.average((y - mean) ** 2, 0, weights))
+        return Fitted(model, spread, "the mean: found nothing in x that predicts y")
+
+
+class KernelForm(AbstractForm):
+    def __init__(self, problem: Problem, tick: Callable[[], Any]):
+        super().__init__(problem, tick)
+        basis = problem.basis.groups[0].basis
+        self.degrees = np.arange(1, basis.size, dtype=problem.x.dtype)
+        if isinstance(basis, Fourier):
+            self.degrees = np.ceil(self.degrees / 2)
+        self.tuning = scales.begin(problem)
+
+    def learn(self, weights: np.ndarray, rates: tuple[float, ...]) -> float:
+        """Take a few steps at each learning rate, and return the least loss."""
+        problem = sample(replace(self.problem, weights=weights), TUNING_ROWS)
+        self.tuning = self.tuning._replace(loss=np.asarray(np.inf, weights.dtype))
+        for rate in rates:
+            self.tuning = scales.advance(
+                problem, self.degrees, self.tuning, weights.dtype.type(rate)
+            )  # pyright: ignore
+            jax.block_until_ready(self.tuning)
+            self.tick()
+        return float(self.tuning.loss)
+
+    def fit(self, weights: np.ndarray) -> Fitted:
+        problem = replace(self.problem, weights=weights)
+        tuned, alpha = scales.applied(sample(problem, TUNING_ROWS), self.tuning.best, self.degrees)  # pyright: ignore
+        problem = replace(problem, basis=tuned.basis)
+        problem.require_memory(3 * min(problem.samples, _EXACT_ROWS) ** 2, "Use fewer samples.")
+        model, spread = condition(sample(problem, _EXACT_ROWS), alpha)
+        if problem.samples > _EXACT_ROWS:
+            model = fit_independent_rows(problem, 0.0, _KEPT_ROWS, alpha).model
+        self.tick()
+        description = f"a kernel on {_kind(problem)}, with learned scales and ridge {alpha:.3g}"
+        return Fitted(model, spread, description)
+
+
+class SumForm(KernelForm):
+    """A sparse model, and a kernel model of what it leaves."""
+
+    def take_out(self, whole: Problem, terms: Fitted) -> None:
+        self.terms = terms
+        rest = np.asarray(terms.model.predict(whole.x)) - np.asarray(whole.offset)
+        rest = np.asarray(whole.y) - rest.reshape(whole.y.shape)
+        self.problem = replace(whole, y=rest, offset=np.zeros_like(whole.offset))
+
+    def fit(self, weights: np.ndarray) -> Fitted:
+        kernel = super().fit(weights)
+        description = f"{self.terms.description}, plus {kernel.description}"
+        return Fitted(SumModel(self.terms.model, kernel.model), kernel.spread, description)  # pyright: ignore
