@@ -27,7 +27,7 @@ def expand(
     sums, sizes = collections.defaultdict(float), collections.defaultdict(float)
     for factors, coefficient in zip([(), *terms.tolist()], coefficients, strict=True):
         choices, size = [], 1.0
-        for index, function in (divmod(f - 1, scale.shape[1]) for f in factors if f):
+        for index, function in (divmod(int(f) - 1, int(scale.shape[1])) for f in factors if f):
             if index not in written:
                 written[index] = kinds[index].written(names[index], centre[index], slope[index])
             row = written[index][1][function] * float(scale[index, function])

@@ -51,8 +51,8 @@ def fit_mtensor(
         leave_one_out: Also compute each sample's error in a fit without it, in closed form.
             The basis, and the rows or directions that a solver chose, are held fixed.
 
-    Except with `Sparse`, the fit runs under `jax.jit` and `jax.vmap`, and is differentiable in both modes with respect
-    to `x`, `y`, the weights, the basis scales and `alpha`.
+    Except with `Sparse`, the fit runs under `jax.jit` and `jax.vmap`, and is differentiable in both
+    modes with respect to `x`, `y`, the weights, the basis scales and `alpha`.
 
     >>> x = np.random.default_rng(0).uniform(-1, 1, size=(200, 3))
     >>> fit = mtjax.fit_mtensor(x, x[:, 0] * x[:, 1] ** 2 + x[:, 2])

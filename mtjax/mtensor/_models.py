@@ -215,9 +215,8 @@ class SumModel(AbstractMTensorModel):
     def __init__(self, terms: TermModel, kernel: KernelModel):
         self.basis, self.names = terms.basis, terms.names
         self.intercept = terms.intercept + kernel.intercept
-        self.terms, self.kernel = (
-            replace(part, intercept=jnp.zeros_like(self.intercept)) for part in (terms, kernel)
-        )
+        zero = jnp.zeros_like(self.intercept)
+        self.terms, self.kernel = replace(terms, intercept=zero), replace(kernel, intercept=zero)
 
     @property
     def _width(self) -> int:

@@ -55,7 +55,7 @@ def sobol_indices(model: AbstractMTensorModel, *, domain: Domain | None = None) 
     # Each product's factor of one input is its mean plus a deviation, in an orthonormal basis.
     parts = []
     for basis, factors, amounts in jax.device_get(model.products()):
-        values = np.asarray(evaluate_basis(basis, points), float)
+        values = np.asarray(evaluate_basis(basis, jax.device_put(points)), float)
         values = np.pad(values, [(0, 0), (1, 0), (0, 0)], constant_values=1)
         average = values @ weights / 2
         parts.append(

@@ -36,6 +36,16 @@ def _eliminate(
     return picks
 
 
+def _inverse(gram: np.ndarray) -> np.ndarray:
+    """NaN if the matrix is not positive definite."""
+    if not gram.size:
+        return gram
+    factorise, invert = scipy.linalg.get_lapack_funcs(("potrf", "potri"), (gram,))
+    factor, failed = factorise(gram)
+    upper = np.nan * gram if failed else invert(factor)[0]
+    return upper + np.triu(upper, 1).T
+
+
 class Subset:
     """The fit of `y` on some terms, whose `fibres` have unit norm.
 
@@ -46,7 +56,7 @@ class Subset:
         self, terms: list[Term], fibres: np.ndarray, gram: np.ndarray, y: np.ndarray, floor: float
     ):
         self.terms, self.fibres, self.gram, self.y, self.floor = terms, fibres, gram, y, floor
-        self.inverse = scipy.linalg.inv(gram, assume_a="pos") if terms else gram
+        self.inverse = _inverse(gram)
         self.amounts, self.residual = np.zeros(len(terms)), y
         for _ in range(3):  # refinement wins back the digits that the normal equations lose
             self.amounts = self.amounts + self.inverse @ (fibres @ self.residual)
@@ -77,7 +87,10 @@ class Subset:
         new = dictionary.fibres(candidates)
         new /= np.maximum(np.linalg.norm(new, axis=1, keepdims=True), 1e-300)
         cross, own, slopes = self.fibres @ new.T, new @ new.T, new @ self.residual
-        outside, variance = own - cross.T @ (self.inverse @ cross), self.variance()
+        within, variance = self.inverse @ cross, self.variance()
+        outside = own - cross.T @ within
+        lost = outside.diagonal() < _INDEPENDENT * (within**2).max(axis=0, initial=1)
+        outside[lost, lost] = 0
         bars = thresholds(slopes**2 / np.maximum(outside.diagonal(), _INDEPENDENT) / variance)
 
         def choose(falls: np.ndarray) -> int | None:
@@ -85,12 +98,16 @@ class Subset:
             return int(margins.argmax()) if margins.max() > 0 else None
 
         picks = _eliminate(outside, slopes, choose, most)
-        if not picks:
-            return self
-        cross = cross[:, picks]
-        gram = np.block([[self.gram, cross], [cross.T, own[np.ix_(picks, picks)]]])
-        terms = self.terms + [candidates[pick] for pick in picks]
-        return Subset(terms, np.concatenate([self.fibres, new[picks]]), gram, self.y, self.floor)
+        while picks:
+            some = cross[:, picks]
+            gram = np.block([[self.gram, some], [some.T, own[np.ix_(picks, picks)]]])
+            terms, fibres = [candidates[pick] for pick in picks], np.r_[self.fibres, new[picks]]
+            larger = Subset(self.terms + terms, fibres, gram, self.y, self.floor)
+            # Each new fibre is independent enough, but an old one may no longer be.
+            if larger.inverse.diagonal().max() < 100 / _INDEPENDENT:
+                return larger
+            picks = picks[: len(picks) // 2]
+        return self
 
     def removals(self, thresholds: np.ndarray, most: int) -> tuple[list[int], np.ndarray]:
         """Terms to remove, weakest for their thresholds first, and the variance along the way.

@@ -1,5 +1,6 @@
 """Choosing a surrogate's form on held-out samples."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, final
@@ -155,18 +156,20 @@ def fit_surrogate(
         if error(sparse) > np.finfo(points.dtype).eps ** 1.5:
             rough = pose(x, y, weights, Fourier(degree, domain=domain))
             kernels = [KernelForm(problem, bar.update) for problem in (smooth, rough)]
-            kernel = min(kernels, key=lambda form: form.learn(train, _TRIAL))
-            kernel.learn(train, _FINISH)
-            trials.append(tried(kernel))
-            if error(sparse) < 2 * error(trials[1]):
+            losses = [kernel.learn(train, _TRIAL) for kernel in kernels]
+            # The likelihood flatters polynomials, so they need a wide lead to go on alone.
+            lead = (losses[1] - losses[0]) / min(np.count_nonzero(train), TUNING_ROWS) / len(sizes)
+            for kernel in itertools.compress(kernels, (not lead < 0, not lead > 0.6)):
+                kernel.learn(train, _FINISH)
+                trials.append(tried(kernel))
+            if error(sparse) < 2 * min(map(error, trials[1:])):
                 both = SumForm(smooth, bar.update)
                 both.take_out(smooth, sparse.fitted)
                 both.learn(train, _TRIAL + _FINISH[-1:])
                 trials.append(tried(both))
-        # The sum must be clearly better, and anything must beat the mean by more than chance.
-        best = min(
-            trials, key=lambda trial: error(trial) * (1 + isinstance(trial.form, SumForm) / 4)
-        )
+        # Others must clearly beat the steadiest form, and any must beat the mean beyond chance.
+        steadiest = [t for t in trials if type(t.form) is not SumForm][-1]
+        best = min(trials, key=lambda trial: error(trial) * (1 if trial is steadiest else 1.3))
         gains = ((mean.squares - best.squares) / sizes).mean(axis=1)
         chance = 1.3 * gains.std() * np.linalg.norm(shares)
         if error(best) > error(mean) / 2 and not shares @ gains > max(chance, 0.03 * error(mean)):

@@ -69,8 +69,11 @@ class MeanForm(AbstractForm):
         y, problem = np.asarray(self.problem.y), replace(self.problem, weights=weights)
         mean = np.average(y, 0, weights)
         terms, coefficients = np.zeros((0, 1), np.int32), np.zeros((0, y.shape[1]), y.dtype)
-        model = jax.device_put(problem.term_model(mean, terms, coefficients))  # pyright: ignore
-        spread = term_spread(problem, model, np.average((y - mean) ** 2, 0, weights))
+        *parts, mse = jax.device_put(
+            (mean, terms, coefficients, np.average((y - mean) ** 2, 0, weights))
+        )
+        model = problem.term_model(*parts)
+        spread = term_spread(problem, model, mse)
         return Fitted(model, spread, "the mean: found nothing in x that predicts y")
 
 
@@ -78,7 +81,7 @@ class KernelForm(AbstractForm):
     def __init__(self, problem: Problem, tick: Callable[[], Any]):
         super().__init__(problem, tick)
         basis = problem.basis.groups[0].basis
-        self.degrees = np.arange(1, basis.size, dtype=problem.x.dtype)
+        self.degrees: Any = np.arange(1, basis.size, dtype=problem.x.dtype)
         if isinstance(basis, Fourier):
             self.degrees = np.ceil(self.degrees / 2)
         self.tuning = scales.begin(problem)

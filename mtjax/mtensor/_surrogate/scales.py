@@ -37,7 +37,7 @@ class Scales(NamedTuple):
 
 
 # Prior standard deviations; and step sizes, relative to the learning rate.
-_SPREADS = Scales(*np.array([3.0, 2.0, 2.0, 30.0, 4.0, 0.6, 0.8]))
+_SPREADS = Scales(*np.array([3.0, 2.0, 2.0, 30.0, 4.0, 0.6, 0.5]))
 _PACES = Scales(*np.array([0.7, 0.3, 0.5, 3.0, 1.0, 0.3, 0.6]))
 
 
