@@ -39,7 +39,7 @@ def _surrogate() -> None:
 def _tensor_regression() -> None:
     print("Poisson counts of shape 12 x 10 on covariates of shape 8 x 6, from 200 samples")
     rng = np.random.default_rng(0)
-    truth = np.einsum("ar,br,cr,dr->abcd", *(rng.normal(size=(n, 3)) for n in (8, 6, 12, 10))) / 25
+    truth = np.einsum("ar,br,cr,dr->abcd", *(rng.normal(size=(n, 3)) for n in (8, 6, 12, 10))) / 16
     x = rng.normal(size=(200, 8, 6))
     y = rng.poisson(np.exp(1 + np.tensordot(x, truth, 2)))
     fit = _timed("fit time", lambda: mtjax.fit_gmlm(x, y, rank=3, family="poisson"))

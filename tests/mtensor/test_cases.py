@@ -87,7 +87,8 @@ def test_repeated_point_predicts_the_mean(solver, tol):
 def test_constant_column_is_ignored(inputs, tol):
     x, new = np.c_[X[:, :inputs], np.full(30, -0.087)], np.c_[NEW[:, :inputs], np.arange(10) * 1e9]
     x[0, -1] = np.nextafter(-0.087, 0)
-    assert_close(predict(x, Y, new), predict(X[:, :inputs], Y, NEW[:, :inputs]), 10 * tol)
+    expected = predict(X[:, :inputs], Y, NEW[:, :inputs], basis=mtjax.Legendre(3))
+    assert_close(predict(x, Y, new, basis=mtjax.Legendre(3)), expected, tol)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

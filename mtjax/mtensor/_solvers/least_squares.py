@@ -87,7 +87,7 @@ def _solve(problem: Problem, alpha: Array | None) -> MTensorFit:
         return solve_explicit(problem, alpha)
     samples = problem.samples
     problem.require_memory(
-        samples * ((4 if problem.leave_one_out else 1) * samples + 4 * problem.basis.scale.size),
+        samples * ((5 if problem.leave_one_out else 2) * samples + 4 * problem.basis.scale.size),
         "Use `solver=mtjax.ALI(max_rows=...)`, which forms no Gram matrix.",
     )
     return unless(
