@@ -68,7 +68,7 @@ def sobol_indices(model: AbstractMTensorModel, *, domain: Domain | None = None) 
 
     whole, ratios = z * means.prod(axis=0)[:, None], deviations / means[:, None]
     first = ((ratios @ whole) ** 2).sum(axis=1)
-    pairs, flat = np.zeros((inputs, inputs, z.shape[1])), ratios.reshape(ratios[..., :1].size, -1)
+    pairs, flat = np.zeros((inputs, inputs, z.shape[1])), np.concatenate(ratios)
     for output, column in enumerate(whole.T):
         for i, own in enumerate(ratios[:-1]):
             joint = (own * column) @ flat[(i + 1) * len(own) :].T

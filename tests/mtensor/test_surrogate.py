@@ -58,6 +58,7 @@ def test_kinks_levels_and_noise_get_honest_error_bars():
     assert errors.std() < 0.25
     assert 0.88 < np.mean(abs(errors) < 1.96 * fit.predict_std(new)) < 0.99
     assert (fit.predict_std(new, noise=False) < fit.predict_std(new)).all()
+    assert (fit.predict_std(new[:9] + np.array([4 * np.pi, 0, 0])) > 1).all()  # far outside
     scaled = fit_surrogate(x * [1e-8, 1, 1e8], 1e6 + 1e3 * y)
     assert_close(scaled.predict_std(new * [1e-8, 1, 1e8]), 1e3 * fit.predict_std(new), 0.05)
 
@@ -73,6 +74,7 @@ def test_several_outputs_keep_their_axis():
 def test_pure_noise_and_a_constant():
     fit = fit_surrogate(X, NOISE[:200])
     assert "found nothing" in fit.summary()
+    assert not sobol_indices(fit.model).total.any()
     assert_close(fit.model.predict(NEW), np.full(2000, NOISE[:200].mean()), 1e-9)
     assert_close(fit_surrogate(X, np.full(200, 3.0)).model(NEW[0]), 3, 1e-15)
 

@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 
 from ..._jit import jit, precise
 from ..._linalg import crossproduct
-from .._bases import Points
+from .._bases import Fourier, Points
 from .._gram import Cores, excess_diagonal, gram
 from .._models import KernelModel, TermModel, term_values
 from .._product_basis import ProductBasis
@@ -93,6 +93,10 @@ class KernelSpread(eqx.Module):
     variance: Float[Array, " outputs"]
 
     def __call__(self, x: Points) -> Float[Array, " samples"]:
+        if isinstance(self.basis.groups[0].basis, Fourier):
+            # Farther out the period brings the data round again, which is no ground for trust.
+            reach = 2 / self.basis.slope
+            x = jnp.clip(x, self.basis.centre - reach, self.basis.centre + reach)
         cores = self.basis(x)
         cross = gram(self.rows, cores, excess=True) + self.shifts[:, None]
         explained = (solve_triangular(self.factor, cross, lower=True) ** 2).sum(axis=0)
