@@ -9,6 +9,8 @@ import pytest
 import mtjax
 
 jax.config.update("jax_enable_x64", True)
+# The tests are small, and spend their time compiling.
+jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture(autouse=True)

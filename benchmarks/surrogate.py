@@ -51,12 +51,15 @@ def process(x, y, smoothness, length):
     return model.fit(x, y), time.perf_counter() - began
 
 
-def chaos(function, x, y, most):
-    """OpenTURNS' LARS chaos, on the highest total degree that has at most so many terms."""
+def chaos(function, x, y, most, q):
+    """OpenTURNS' LARS chaos, on the highest degree in the q-norm with at most so many terms."""
     inputs = x.shape[1]
     low, high = (np.broadcast_to(end, inputs).astype(float) for end in problems.DOMAINS[function])
-    size = max(n for d in range(1, 15) if (n := math.comb(inputs + d, d)) <= most)
-    basis = ot.OrthogonalProductPolynomialFactory([ot.LegendreFactory()] * inputs)
+    order, size = ot.HyperbolicAnisotropicEnumerateFunction(inputs, q), most
+    if q == 1:
+        order = ot.LinearEnumerateFunction(inputs)
+        size = max(n for d in range(1, 15) if (n := math.comb(inputs + d, d)) <= most)
+    basis = ot.OrthogonalProductPolynomialFactory([ot.LegendreFactory()] * inputs, order)
     selection = ot.LeastSquaresMetaModelSelectionFactory(ot.LARS(), ot.CorrectedLeaveOneOut())
     algorithm = ot.FunctionalChaosAlgorithm(
         x,
@@ -70,15 +73,15 @@ def chaos(function, x, y, most):
 
 
 def functions():
-    columns = "mtjax", "its estimate", "RBF", "Matern", "chaos", "over the best", "time", "process"
-    table("function, inputs, points", *columns, "first call")
+    columns = "mtjax", "its estimate", "given the domain", "RBF", "Matern", "chaos", "over the best"
+    table("function, inputs, points", *columns, "time", "process", "first call")
     ratios = []
     for function, inputs, points in SUITE:
         (x, y), (new, truth) = (
             sample(function, inputs, points, 7),
             sample(function, inputs, 4000, 8),
         )
-        ours = timed(lambda x=x, y=y: mtjax.fit_surrogate(x, y), repeats=1)
+        ours = timed(lambda x=x, y=y: mtjax.fit_surrogate(x, y), repeats=3)
 
         def error(model, new=new, truth=truth):
             return centred_error(model(new), truth)
@@ -91,10 +94,13 @@ def functions():
                 for smoothness in (np.inf, 2.5)
             )
         )
-        lars = min(error(chaos(function, x, y, most)) for most in (200, 1500, 5000))
+        settings = (200, 1), (1500, 1), (5000, 1), (300, 0.5), (1500, 0.5)
+        lars = min(error(chaos(function, x, y, *setting)) for setting in settings)
+        told = mtjax.fit_surrogate(x, y, domain=problems.DOMAINS[function])
         errors = [error(ours.result.model.predict), rbf[0], matern[0], lars]
         ratios.append(errors[0] / min(errors[1:]))
-        cells = [f"{e:.1e}" for e in (errors[0], ours.result.relative_error, *errors[1:])]
+        ours_too = ours.result.relative_error, error(told.model.predict)
+        cells = [f"{e:.1e}" for e in (errors[0], *ours_too, *errors[1:])]
         times = ours.warm, min(rbf, matern)[1], ours.first
         name = f"{function.__name__}, {inputs}, {points}"
         row(name, *cells, f"{ratios[-1]:.2g}", *map(seconds, times))

@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import threadpoolctl
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -14,6 +16,11 @@ from ._jit import precise
 
 def epsilon(array: Array) -> float:
     return float(jnp.finfo(array.dtype).eps)
+
+
+def threads_for(entries: int) -> AbstractContextManager:
+    """Keep BLAS to one thread on small matrices, where its idle threads spin and slow the rest."""
+    return threadpoolctl.threadpool_limits(1 if entries <= 2**20 else None, "blas")
 
 
 def crossproduct(a: Float[Array, "n p"], b: Float[Array, "n q"]) -> Float[Array, "p q"]:

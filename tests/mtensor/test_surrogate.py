@@ -6,6 +6,7 @@ from scipy import linalg, stats
 
 import mtjax
 from mtjax import fit_mtensor, fit_surrogate, log_marginal_likelihood, sobol_indices
+from mtjax.mtensor._surrogate import forms
 from mtjax.problems import ishigami, latin_hypercube
 
 X, NEW = (latin_hypercube(n, 3, (-np.pi, np.pi), seed=n) for n in (200, 2000))
@@ -69,6 +70,20 @@ def test_several_outputs_keep_their_axis():
     assert_close(fit.model.predict(X), y, 1e-10)
     assert fit.predict_std(NEW).shape == (2000, 1, 2)
     assert (fit.predict_std(NEW) >= 0).all()
+
+
+def test_many_rows_and_the_sum_form(monkeypatch):
+    def truth(x):
+        return 30 * x[:, 0] * x[:, 1] + abs(x[:, 2] - x[:, 0])
+
+    monkeypatch.setattr(forms, "_EXACT_ROWS", 180)
+    monkeypatch.setattr(forms, "_KEPT_ROWS", 150)
+    fit = fit_surrogate(X, truth(X))
+    assert isinstance(fit.model, mtjax.SumModel)
+    assert len(fit.model.kernel.z) == 150
+    errors = fit.model.predict(NEW) - truth(NEW)
+    assert errors.std() < 0.3
+    assert np.mean(abs(errors) < 1.96 * fit.predict_std(NEW)) > 0.85
 
 
 def test_pure_noise_and_a_constant():

@@ -6,13 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from tqdm.auto import tqdm
 
 from ..._jit import is_eager, jit
+from ..._linalg import threads_for
 from ..._memory import require_memory
 from ..._modules import replace
 from .._result import MTensorFit
-from .._sparse.dictionary import Dictionary
-from .._sparse.search import search
+from .._sparse.dictionary import Dictionary, as_table
+from .._sparse.search import Effort, search
 from .base import AbstractMTensorSolver, Diagnostics, Problem
 
 
@@ -37,38 +39,39 @@ class Sparse(AbstractMTensorSolver):
                 "`Sparse` chooses its terms from the data, so it cannot run under jit, vmap or "
                 "grad. Fit it outside; its model can then be traced."
             )
-        remedy = "Use fewer samples or a lower degree."
-        numbers = 8 * problem.samples * max(problem.basis.scale.size, 100)
-        require_memory(8 * numbers, f"A sparse fit of {problem.samples:,} samples", remedy)
-        cores, y, weights, offset = jax.device_get(
-            (_unscaled(problem), problem.y, problem.weights, problem.offset)
-        )
-        if not np.isfinite(cores).all():
-            raise ValueError("The basis overflowed on `x`; leave `domain` at its default.")
-        live, eps = weights > 0, float(np.finfo(y.dtype).eps)
-        dictionary = Dictionary(cores[..., live].astype(float), weights[live].astype(float), eps)
-        found, errors, loo = [], [], np.zeros(y.shape)
-        for output, (column, level) in enumerate(zip(y[live].T, offset.ravel(), strict=True)):
-            size = float(abs(column.astype(float) + level).max()) or 1.0
-            subset = search(
-                dictionary, dictionary.root * column / size, (16 * eps) ** 2, problem.intercept
-            )
+        return fit_sparse(problem, Effort())
+
+
+def fit_sparse(problem: Problem, effort: Effort) -> MTensorFit:
+    remedy = "Use fewer samples or a lower degree."
+    numbers = 8 * problem.samples * max(problem.basis.scale.size, 100)
+    require_memory(8 * numbers, f"A sparse fit of {problem.samples:,} samples", remedy)
+    cores, y, weights, offset = jax.device_get(
+        (_unscaled(problem), problem.y, problem.weights, problem.offset)
+    )
+    if not np.isfinite(cores).all():
+        raise ValueError("The basis overflowed on `x`; leave `domain` at its default.")
+    live, eps = weights > 0, float(np.finfo(y.dtype).eps)
+    dictionary = Dictionary(cores[..., live].astype(float), weights[live].astype(float), eps)
+    found, errors, loo = [], [], np.zeros(y.shape)
+    outputs = tqdm(y[live].T, desc="searching", unit=" outputs", delay=2, leave=False)
+    with threads_for(cores.size):
+        for output, column in enumerate(outputs):
+            size = float(abs(column.astype(float) + offset.flat[output]).max()) or 1.0
+            target = dictionary.root * column / size
+            subset = search(dictionary, target, (16 * eps) ** 2, problem.intercept, effort)
             norms = np.linalg.norm(dictionary.fibres(subset.terms), axis=1)
             found.append(dict(zip(subset.terms, size * subset.amounts / norms, strict=True)))
             errors.append(subset.error * size**2 * weights[live].mean())
             if problem.leave_one_out:
                 slack = 1 - (subset.inverse @ subset.fibres * subset.fibres).sum(axis=0)
-                loo[live, output] = (
-                    size * subset.residual / dictionary.root / np.maximum(slack, eps)
-                )
+                residual = size * subset.residual / dictionary.root
+                loo[live, output] = residual / np.maximum(slack, eps)
 
-        terms = sorted(set().union(*found) - {()}, key=lambda term: (len(term), term))
-        table = np.zeros((len(terms), max(map(len, terms), default=1)), np.int32)
-        for row, term in zip(table, terms, strict=True):
-            row[: len(term)] = np.add(term, 1)
-        coefficients = np.array([[one.get(term, 0) for one in found] for term in [(), *terms]])
-        arrays = [a.astype(y.dtype) for a in (coefficients, np.array(errors), loo)]
-        return _report(problem, table, *arrays)  # pyright: ignore[reportArgumentType]
+    terms = sorted(set().union(*found) - {()}, key=lambda term: (len(term), term))
+    coefficients = np.array([[one.get(term, 0) for one in found] for term in [(), *terms]])
+    arrays = [a.astype(y.dtype) for a in (coefficients, np.array(errors), loo)]
+    return _report(problem, (as_table(terms) + 1).astype(np.int32), *arrays)  # pyright: ignore[reportArgumentType]
 
 
 @jit()

@@ -8,10 +8,11 @@ import numpy as np
 
 # A product of functions of different inputs. Function j of input i is `i * functions + j - 1`.
 Term = tuple[int, ...]
+# Terms as rows, filled up with -1.
+Table = np.ndarray
 
-# The most multiply-adds, and the most prefixes, spent on scoring the candidates of one order.
+# The most multiply-adds spent on scoring the candidates of one order.
 _WORK = 5e10
-_PREFIXES = 4096
 
 
 class Dictionary:
@@ -42,7 +43,7 @@ class Dictionary:
         return sum(factor % self.functions for factor in term)
 
     def fibres(self, terms: Sequence[Term]) -> np.ndarray:
-        return _products(self.values, terms) * self.root
+        return _products(self.values, as_table(terms)) * self.root
 
     def neighbours(self, terms: Iterable[Term]) -> Iterator[Term]:
         """The terms with one factor dropped, or its degree changed by one."""
@@ -55,7 +56,7 @@ class Dictionary:
                         yield (*term[:place], other, *term[place + 1 :])
 
     def extensions(
-        self, prefixes: Sequence[Term], residual: np.ndarray, penalty: float, count: int
+        self, prefixes: Table, residual: np.ndarray, penalty: float, count: int
     ) -> list[Term]:
         """The best terms among a prefix times one more function, all scored by one product.
 
@@ -63,7 +64,8 @@ class Dictionary:
         each degree of roughness.
         """
         best: list[tuple[float, Term]] = []
-        rough = penalty * (np.arange(len(self.probes)) % self.functions)
+        rough = np.full(len(self.probes), np.inf, np.float32)
+        rough[self.usable] = penalty * (self.usable % self.functions)
         weighted = (residual * self.root).astype(np.float32)
         size = max(1, 2**24 // max(self.probes.shape))
         for start in range(0, len(prefixes), size):
@@ -71,29 +73,33 @@ class Dictionary:
             left = _products(self.probes, some)
             norms = np.maximum(left**2 @ (self.root**2).astype(np.float32), 1e-20)
             scores = ((left * weighted) @ self.probes.T) ** 2 / norms[:, None] - rough
-            scores[:, np.setdiff1d(np.arange(len(rough)), self.usable)] = -np.inf
-            for row, prefix in zip(scores.reshape(len(some), self.inputs, -1), some, strict=True):
-                row -= penalty * self.roughness(prefix)
-                row[list(self.support(prefix))] = -np.inf
+            scores -= penalty * (some % self.functions * (some >= 0)).sum(axis=1, keepdims=True)
+            rows, places = np.nonzero(some >= 0)
+            taken = rows, some[rows, places] // self.functions
+            scores.reshape(len(some), self.inputs, -1)[taken] = -np.inf
             # Twice as many, since a pair is reached from both of its factors.
-            flat = scores.ravel()
+            rows = np.argsort(scores.max(axis=1))[-2 * count :]
+            flat = scores[rows].ravel()
             top = np.argpartition(flat, -min(2 * count, len(flat)))[-2 * count :]
             for index in top[np.isfinite(flat[top])].tolist():
                 row, factor = divmod(index, len(rough))
-                best.append((-flat[index], tuple(sorted((*some[row], factor)))))
+                prefix = (one for one in some[rows[row]].tolist() if one >= 0)
+                best.append((-flat[index], tuple(sorted((*prefix, factor)))))
         return list(dict.fromkeys(term for _, term in sorted(best)))[:count]
 
-    def prefixes(self, order: int, residual: np.ndarray, rng: np.random.Generator) -> list[Term]:
+    def prefixes(
+        self, order: int, residual: np.ndarray, most: int, rng: np.random.Generator
+    ) -> Table:
         """The terms of an order, to be extended: all of them if that is affordable, else a draw."""
-        budget = max(64, min(_PREFIXES, int(_WORK / self.probes.size)))
+        budget = max(64, min(most, int(_WORK / self.probes.size)))
         if math.comb(len(self.usable), order) <= budget:
-            terms = itertools.combinations(self.usable.tolist(), order)
+            terms = np.array([*itertools.combinations(self.usable, order)], int).reshape(-1, order)
         else:
-            # Adding Gumbel noise and taking the largest draws factors without replacement.
-            keys = np.log(self.leverage(residual)) + rng.gumbel(size=(budget, len(self.usable)))
-            factors = self.usable[np.argpartition(keys, -order)[:, -order:]]
-            terms = map(tuple, np.sort(factors).tolist())
-        return [term for term in dict.fromkeys(terms) if len(set(self.support(term))) == order]
+            odds = self.leverage(residual).astype(float)
+            terms = np.sort(rng.choice(self.usable, (4 * budget, order), p=odds / odds.sum()))
+        terms = terms[np.diff(terms // self.functions).all(axis=1)]
+        keys = terms @ rng.random(order)
+        return terms[np.sort(np.unique(keys, return_index=True)[1])[:budget]]
 
     def leverage(self, residual: np.ndarray) -> np.ndarray:
         """The weight of each usable function in a draw; a fibre's is the product of its factors'.
@@ -109,9 +115,13 @@ class Dictionary:
         return (1 + excess**4) * 0.5 ** (self.usable % self.functions)
 
 
-def _products(values: np.ndarray, terms: Sequence[Term]) -> np.ndarray:
+def as_table(terms: Sequence[Term]) -> Table:
+    order = max(map(len, terms), default=0) or 1
+    return np.array([term + (-1,) * (order - len(term)) for term in terms], int).reshape(-1, order)
+
+
+def _products(values: np.ndarray, terms: Table) -> np.ndarray:
     products = np.ones((len(terms), values.shape[1]), values.dtype)
-    for product, term in zip(products, terms, strict=True):
-        for factor in term:
-            product *= values[factor]
+    for factors in terms.T:
+        np.multiply(products, values[factors], out=products, where=(factors >= 0)[:, None])
     return products

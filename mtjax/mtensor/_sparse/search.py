@@ -7,48 +7,56 @@ since weak true terms only stand out together; the result is the subset of least
 """
 
 import collections
+import functools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from .dictionary import Dictionary, Term
+from .dictionary import Dictionary, Table, Term, as_table
 from .pairs import likely_pairs
 from .subset import Subset
 
 _ROUGHNESS = 1.5
 # A term is let in this far short of even odds, and to be in the result must be this far past them.
 _ENTER, _KEEP = -6.0, 2.0
-_ROUNDS, _PATIENCE = 100, 7
+_ROUNDS = 100
 # The highest order that is searched for when no lower term hints at it. Extension has no limit.
 _BLIND_ORDER = 6
+
+
+class Effort(NamedTuple):
+    # Rounds without gain before the search ends, and prefixes of each order in a blind search.
+    patience: int = 7
+    draws: int = 4096
 
 
 class _Search:
     def __init__(self, dictionary: Dictionary, intercept: bool):
         self.dictionary, self.intercept = dictionary, intercept
+        self.support = functools.cache(dictionary.support)
+        self.own_cost = functools.cache(self._own_cost)
+        self.shared_cost = functools.cache(self._shared_cost)
         self.room = max(1, int(0.75 * dictionary.samples))
         self.holds_singles = len(dictionary.usable) < 0.6 * self.room
         self.stride = max(4, min(max(dictionary.inputs, 24), dictionary.samples // 12))
 
-    def own_cost(self, term: Term) -> float:
+    def _own_cost(self, term: Term) -> float:
         rough = self.dictionary.roughness(term)
         return _ROUGHNESS * rough + math.log(math.comb(rough + max(len(term), 1) - 1, rough))
 
-    def shared_cost(self, order: int, expected: int) -> float:
+    def _shared_cost(self, order: int, expected: int) -> float:
         return 2 * max(math.log(math.comb(self.dictionary.inputs, order)) - math.log(expected), 0)
 
     def costs(self, terms: Sequence[Term], evidence: np.ndarray, expected: int) -> np.ndarray:
         """If so many sets of inputs of each order are `expected` to have terms."""
-        supports = collections.defaultdict(list)
-        for index, term in enumerate(terms):
-            supports[self.dictionary.support(term)].append(index)
+        supports, labels = [self.support(term) for term in terms], {}
+        label = np.array([labels.setdefault(support, len(labels)) for support in supports], int)
         costs = np.array([self.own_cost(term) for term in terms], float)
         credit = np.maximum(evidence - costs - 1, 0)
-        for support, members in supports.items():
-            others = credit[members].sum() - credit[members] if len(members) > 1 else 0
-            costs[members] += np.maximum(self.shared_cost(len(support), expected) - others, 0)
-        return costs
+        shared = np.array([self.shared_cost(len(support), expected) for support in supports])
+        return costs + np.maximum(shared - (np.bincount(label, credit)[label] - credit), 0)
 
     def trimmed(self, subset: Subset, size: int) -> Subset:
         """Without its weakest terms. One-factor terms stay if there is room for them all."""
@@ -61,7 +69,7 @@ class _Search:
         thresholds = self.costs(subset.terms, subset.evidence, 1)
         thresholds[:1] = -np.inf if self.intercept else thresholds[:1]
         places, variances = subset.removals(thresholds, len(subset.terms))
-        support, samples = self.dictionary.support, self.dictionary.samples
+        support, samples = self.support, self.dictionary.samples
         members = collections.Counter(map(support, subset.terms))
         costs = [sum(self.own_cost(term) + _KEEP for term in subset.terms)]
         costs[0] += sum(self.shared_cost(len(inputs), 1) for inputs in members)
@@ -87,23 +95,45 @@ class _Search:
         most = min(most, self.room - len(present))
         return subset.grown(self.dictionary, new, thresholds, most) if new and most > 0 else subset
 
-    def candidates(self, subset: Subset, prefixes: Sequence[Term], count: int) -> list[Term]:
+    def candidates(self, subset: Subset, prefixes: Table, count: int) -> list[Term]:
         # The fit has used up a share of every fibre, as it has of the residual.
         left = 1 - len(subset.terms) / self.dictionary.samples
         residual = subset.residual / math.sqrt(subset.variance() * max(left, 0.01))
         return self.dictionary.extensions(prefixes, residual, _ROUGHNESS, count)
 
-    def blind_candidates(self, subset: Subset, rng: np.random.Generator) -> list[Term]:
+    def likely_candidates(self, subset: Subset, count: int) -> list[Term]:
+        """Neighbours and extensions of the present products, and the best singles and pairs."""
+        products = [term for term in subset.terms if len(term) > 1]
+        groups = as_table([()]), self.dictionary.usable[:, None], as_table(products)
+        candidates = [*self.dictionary.neighbours(products)]
+        for prefixes, share in zip(groups, (2, 4, 1), strict=True):
+            candidates += self.candidates(subset, prefixes, share * count)
+        return candidates
+
+    def blind_candidates(self, subset: Subset, most: int, rng: np.random.Generator) -> list[Term]:
         orders = range(2, min(_BLIND_ORDER, self.dictionary.inputs))
-        draws = (self.dictionary.prefixes(order, subset.residual, rng) for order in orders)
+        draws = (self.dictionary.prefixes(order, subset.residual, most, rng) for order in orders)
         return [term for prefixes in draws for term in self.candidates(subset, prefixes, 8)]
 
+    def greedy(self, subset: Subset) -> Subset:
+        """Add a few plain winners at a time while they halve the error, as in simple laws."""
+        while not subset.is_exact:
+            grown = self.grow(subset, self.likely_candidates(subset, 6), _KEEP, 12)
+            if not grown.error < subset.error / 2:
+                break
+            subset = grown
+        return subset
 
-def search(dictionary: Dictionary, y: np.ndarray, floor: float, intercept: bool) -> Subset:
+
+def search(
+    dictionary: Dictionary, y: np.ndarray, floor: float, intercept: bool, effort: Effort
+) -> Subset:
     """The best subset found for `y`, which is already multiplied by the root of the weights."""
     state, rng = _Search(dictionary, intercept), np.random.default_rng(0)
     constant, stride = dictionary.fibres([()]), state.stride
     subset = Subset([()], constant / np.linalg.norm(constant), np.ones((1, 1)), y, floor)
+    if (simple := state.greedy(subset)).is_exact:
+        return state.settle(simple)[1]
     if state.holds_singles:
         singles = [(factor,) for factor in dictionary.usable.tolist()]
         subset = state.grow(subset, singles, -np.inf, len(singles))
@@ -116,18 +146,13 @@ def search(dictionary: Dictionary, y: np.ndarray, floor: float, intercept: bool)
         held = len(subset.terms)
 
     for _ in range(_ROUNDS):
-        if best.is_exact or idle > _PATIENCE:
+        if best.is_exact or idle > effort.patience:
             break
-        products = [term for term in subset.terms if len(term) > 1]
-        groups = [[()], dictionary.prefixes(1, subset.residual, rng), products]
-        candidates = [*dictionary.neighbours(products)]
-        for prefixes, share in zip(groups, (2, 4, 1), strict=True):
-            candidates += state.candidates(subset, prefixes, share * stride)
-        grown = state.grow(subset, candidates, _ENTER, stride)
+        grown = state.grow(subset, state.likely_candidates(subset, stride), _ENTER, stride)
         score, settled = state.settle(grown)
-        if idle in (1, _PATIENCE) and score >= lowest - 1:
+        if idle in (1, effort.patience) and score >= lowest - 1:
             # From the best subset, since doubtful terms hide a true one from a blind search.
-            blind = state.grow(best, state.blind_candidates(best, rng), _KEEP, stride)
+            blind = state.grow(best, state.blind_candidates(best, effort.draws, rng), _KEEP, stride)
             if (found := state.settle(blind))[0] < min(score, lowest - 1):
                 score, settled = found
                 grown = state.grow(grown, settled.terms, -np.inf, stride)

@@ -94,7 +94,7 @@ class Subset:
         bars = thresholds(slopes**2 / np.maximum(outside.diagonal(), _INDEPENDENT) / variance)
 
         def choose(falls: np.ndarray) -> int | None:
-            margins = np.nan_to_num(falls / variance - bars, nan=-np.inf)
+            margins = np.fmax(falls / variance - bars, -np.inf)
             return int(margins.argmax()) if margins.max() > 0 else None
 
         picks = _eliminate(outside, slopes, choose, most)
@@ -118,7 +118,7 @@ class Subset:
 
         def choose(changes: np.ndarray) -> int | None:
             nonlocal rise
-            margins = np.nan_to_num(changes / variances[-1] - thresholds, nan=np.inf)
+            margins = np.fmin(changes / variances[-1] - thresholds, np.inf)
             pick = int(margins.argmin())
             if margins[pick] > _BEYOND_DOUBT:
                 return None

@@ -1,9 +1,8 @@
-"""Choosing a surrogate's form on held-out samples."""
+"""The entry points of the self-tuning surrogate."""
 
-import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, final
+from typing import Any, final
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -20,11 +19,7 @@ from .._bases import AbstractBasis, Domain, Fourier, Legendre, Points
 from .._fit import pose
 from .._models import AbstractMTensorModel
 from . import process
-from .forms import TUNING_ROWS, AbstractForm, Fitted, KernelForm, MeanForm, SparseForm, SumForm
-
-_MOST_HELD_OUT = 1000
-# Learning rates: to compare bases, to finish on the training samples, and on all samples.
-_TRIAL, _FINISH, _REFIT = (0.4, 0.3), (0.3, 0.2, 0.1), (0.2, 0.1, 0.05)
+from .choice import Choice
 
 
 def log_marginal_likelihood(
@@ -97,14 +92,6 @@ def _deviations(model: AbstractMTensorModel, spread: Any, x: Any, noise: bool) -
     return values.reshape(len(values), *model.intercept.shape)
 
 
-class _Trial(NamedTuple):
-    """A form fitted without the held-out samples, and its errors on them."""
-
-    form: AbstractForm
-    fitted: Fitted
-    squares: np.ndarray
-
-
 def fit_surrogate(
     x: ArrayLike, y: ArrayLike, *, domain: Domain | None = None, weights: ArrayLike | None = None
 ) -> SurrogateFit:
@@ -133,82 +120,27 @@ def fit_surrogate(
     inputs = max(math.prod(as_array("x", x).shape[1:]), 1)
     degree = 16 if inputs <= 4 else max(4, min(10, 600 // inputs))
     smooth = pose(x, y, weights, Legendre(degree, domain=domain))
-    points, responses, full = (np.asarray(a) for a in (smooth.x, smooth.y, smooth.weights))
-    held = _held_out(points, full)
-    train, shares = full * ~np.isin(np.arange(len(full)), held), full[held] / full[held].sum()
-    truth = responses[held].astype(float) + np.asarray(smooth.offset).ravel()
-    sizes = np.average(responses.astype(float) ** 2, 0, full)
-    sizes = np.where(sizes > 0, sizes, np.inf)
-
-    def tried(form: AbstractForm) -> _Trial:
-        fitted = form.fit(train)
-        prediction = np.asarray(fitted.model.predict(points[held])).reshape(truth.shape)
-        return _Trial(form, fitted, np.nan_to_num((prediction - truth) ** 2, nan=np.inf))
-
-    def error(trial: _Trial) -> float:
-        return float((shares @ trial.squares / sizes).mean())
-
-    with tqdm(
-        desc="choosing a surrogate", unit=" stages", delay=2, leave=False, mininterval=1
-    ) as bar:
-        mean, sparse = (tried(form(smooth, bar.update)) for form in (MeanForm, SparseForm))
-        trials = [sparse]
-        if error(sparse) > np.finfo(points.dtype).eps ** 1.5:
-            rough = pose(x, y, weights, Fourier(degree, domain=domain))
-            kernels = [KernelForm(problem, bar.update) for problem in (smooth, rough)]
-            losses = [kernel.learn(train, _TRIAL) for kernel in kernels]
-            # The likelihood flatters polynomials, so they need a wide lead to go on alone.
-            lead = (losses[1] - losses[0]) / min(np.count_nonzero(train), TUNING_ROWS) / len(sizes)
-            for kernel in itertools.compress(kernels, (not lead < 0, not lead > 0.6)):
-                kernel.learn(train, _FINISH)
-                trials.append(tried(kernel))
-            if error(sparse) < 2 * min(map(error, trials[1:])):
-                both = SumForm(smooth, bar.update)
-                both.take_out(smooth, sparse.fitted)
-                both.learn(train, _TRIAL + _FINISH[-1:])
-                trials.append(tried(both))
-        # Others must clearly beat the steadiest form, and any must beat the mean beyond chance.
-        steadiest = [t for t in trials if type(t.form) is not SumForm][-1]
-        best = min(trials, key=lambda trial: error(trial) * (1 if trial is steadiest else 1.3))
-        gains = ((mean.squares - best.squares) / sizes).mean(axis=1)
-        chance = 1.3 * gains.std() * np.linalg.norm(shares)
-        if error(best) > error(mean) / 2 and not shares @ gains > max(chance, 0.03 * error(mean)):
-            best = mean
-        best = best if error(mean) > 0 else mean
-
-        if isinstance(best.form, SumForm):
-            best.form.take_out(smooth, sparse.form.fit(full))
-        if isinstance(best.form, KernelForm) and np.count_nonzero(train) < TUNING_ROWS:
-            best.form.learn(full, _REFIT)
-        model, spread, description = best.form.fit(full)
+    with tqdm(desc="choosing a surrogate", unit=" stages", delay=2, leave=False) as bar:
+        choice = Choice(
+            smooth, lambda: pose(x, y, weights, Fourier(degree, domain=domain)), bar.update
+        )
+        best = choice.winner()
+        (model, spread, description), trial = choice.refitted(best)
 
     # Error bars are stretched until they would have suited the held-out samples.
-    promised = np.asarray(_deviations(*best.fitted[:2], points[held], True), float)
-    promised = promised.reshape(truth.shape) ** 2
-    stretch = (best.squares / np.maximum(promised, 1e-300)).mean(axis=0)
+    promised = np.asarray(_deviations(*trial.fitted[:2], choice.points, True), float)
+    promised = promised.reshape(trial.squares.shape) ** 2
+    stretch = (trial.squares / np.maximum(promised, 1e-300)).mean(axis=0)
     variance = np.asarray(spread.variance) * np.clip(stretch, 0.5, 1e4)
-    mse, shape, dtype = shares @ best.squares, smooth.offset.shape, points.dtype
+    mse, shape, dtype = choice.shares @ best.squares, smooth.offset.shape, smooth.x.dtype
     status = Status.success if np.isfinite(model.intercept).all() else Status.not_finite
     announce(status)
     return SurrogateFit(
         model=model,
         status=status,
         estimated_error=jnp.asarray(np.sqrt(mse).astype(dtype).reshape(shape)),
-        relative_error=jnp.asarray(np.sqrt(mse / sizes).astype(dtype).reshape(shape)),
+        relative_error=jnp.asarray(np.sqrt(mse / choice.sizes).astype(dtype).reshape(shape)),
         spread=replace(spread, variance=jnp.asarray(variance.astype(dtype))),
         form=description,
-        held_out=len(held),
+        held_out=len(choice.points),
     )
-
-
-def _held_out(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A fifth of the distinct points, with their copies, which would otherwise flatter a fit."""
-    live = np.flatnonzero(weights)
-    _, first, point = np.unique(x[live], axis=0, return_index=True, return_inverse=True)
-    if len(live) < 5:
-        raise ValueError("`fit_surrogate` needs 5 samples or more; use `fit_mtensor` for fewer.")
-    # If the points are a few levels measured over and over, new samples are copies too.
-    labels = first[point.ravel()] if len(first) > len(live) / 3 else np.arange(len(live))
-    distinct = np.unique(labels)
-    count = max(1, min(len(distinct) // 5, _MOST_HELD_OUT))
-    return live[np.isin(labels, np.random.default_rng(0).choice(distinct, count, replace=False))]

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ..._linalg import threads_for
 from ..._modules import replace
 from .._bases import Fourier
 from .._models import AbstractMTensorModel, SumModel, TermModel
 from .._solvers.ali import fit_independent_rows
 from .._solvers.base import Problem
-from .._solvers.sparse import Sparse
+from .._solvers.sparse import fit_sparse
+from .._sparse.search import Effort
 from . import scales
 from .process import KernelSpread, TermSpread, condition, term_spread
 
@@ -54,10 +56,10 @@ class AbstractForm(abc.ABC):
 
 
 class SparseForm(AbstractForm):
-    def fit(self, weights: np.ndarray) -> Fitted:
+    def fit(self, weights: np.ndarray, patience: int = 2) -> Fitted:
         problem = replace(self.problem, weights=weights)
         problem = sample(problem, max(2 * TUNING_ROWS, 30 * problem.x.shape[1]))
-        fit = Sparse().solve(problem)
+        fit = fit_sparse(problem, Effort(patience, draws=256))
         self.tick()
         assert isinstance(fit.model, TermModel)
         description = f"{len(fit.model.terms)} terms from {_kind(problem)}"
@@ -90,12 +92,11 @@ class KernelForm(AbstractForm):
         """Take a few steps at each learning rate, and return the least loss."""
         problem = sample(replace(self.problem, weights=weights), TUNING_ROWS)
         self.tuning = self.tuning._replace(loss=np.asarray(np.inf, weights.dtype))
-        for rate in rates:
-            self.tuning = scales.advance(
-                problem, self.degrees, self.tuning, weights.dtype.type(rate)
-            )  # pyright: ignore
-            jax.block_until_ready(self.tuning)
-            self.tick()
+        with threads_for(problem.samples**2):
+            for rate in np.array(rates, weights.dtype):
+                self.tuning = scales.advance(problem, self.degrees, self.tuning, rate)
+                jax.block_until_ready(self.tuning)
+                self.tick()
         return float(self.tuning.loss)
 
     def fit(self, weights: np.ndarray) -> Fitted:

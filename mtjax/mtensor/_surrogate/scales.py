@@ -16,7 +16,7 @@ from .._gram import excess_diagonal
 from .._solvers.base import Problem
 from .process import log_likelihood
 
-STEPS = 10
+STEPS = 7
 _ADAM = optax.scale_by_adam(b1=0.7, b2=0.9)
 
 
