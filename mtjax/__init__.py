@@ -34,6 +34,9 @@ from .mtensor._bases import (
     Legendre,
     Monomial,
 )
+from .mtensor._dynamics.fit import DynamicsFit, fit_dynamics
+from .mtensor._dynamics.model import DynamicalSystem
+from .mtensor._dynamics.simulate import SimulationWarning, simulate
 from .mtensor._fit import fit_mtensor
 from .mtensor._format import MTensor
 from .mtensor._models import KernelModel, SumModel, TermModel
@@ -43,6 +46,7 @@ from .mtensor._solvers.ali import ALI
 from .mtensor._solvers.least_squares import LeastSquares, Ridge
 from .mtensor._solvers.sparse import Sparse
 from .mtensor._solvers.spectral import Truncated
+from .mtensor._stream import StreamFit, fit_stream
 from .mtensor._surrogate.fit import SurrogateFit, fit_surrogate, log_marginal_likelihood
 
 __version__ = "0.1.0"
@@ -61,6 +65,8 @@ __all__ = [
     "Chebyshev",
     "CosinePowers",
     "CustomBasis",
+    "DynamicalSystem",
+    "DynamicsFit",
     "FitWarning",
     "Fourier",
     "GMLMFit",
@@ -85,21 +91,26 @@ __all__ = [
     "Poisson",
     "Probit",
     "Ridge",
+    "SimulationWarning",
     "SobolIndices",
     "Sparse",
     "Sqrt",
     "Status",
+    "StreamFit",
     "SumModel",
     "SurrogateFit",
     "TermModel",
     "Truncated",
+    "fit_dynamics",
     "fit_gmlm",
     "fit_mtensor",
     "fit_ptotr",
+    "fit_stream",
     "fit_surrogate",
     "fit_totr",
     "kernels",
     "log_marginal_likelihood",
+    "simulate",
     "sobol_indices",
     "trainable",
 ]

@@ -1,7 +1,7 @@
-"""Test functions and samplers.
+"""Test functions, vector fields and samplers.
 
-Each function takes NumPy or JAX points along the last axis. `DOMAINS[function]` is its usual
-`(low, high)`.
+Each function takes NumPy or JAX points along the last axis. `DOMAINS[function]` is a test
+function's usual `(low, high)`.
 """
 
 from typing import Any
@@ -105,6 +105,26 @@ def wing_weight(x: Any) -> Any:
 def product_peak(x: Any) -> Any:
     """Genz's product of 1 / (1 + 4 (x_i - 0.4)^2), in any number of inputs."""
     return (1 / (1 + 4 * (x - 0.4) ** 2)).prod(axis=-1)
+
+
+def lorenz(x: Any, sigma: float = 10.0, rho: float = 28.0, beta: float = 8 / 3) -> Any:
+    """The derivatives of Lorenz's three states."""
+    xp, (a, b, c) = _columns(x)
+    return xp.stack([sigma * (b - a), a * (rho - c) - b, a * b - beta * c], axis=-1)
+
+
+def lorenz96(x: Any, forcing: float = 8.0) -> Any:
+    """The derivatives (x_{i+1} - x_{i-2}) x_{i-1} - x_i + forcing, of states on a ring."""
+    following, second, previous = (array_library(x).roll(x, k, axis=-1) for k in (-1, 2, 1))
+    return (following - second) * previous - x + forcing
+
+
+def kuramoto(x: Any, frequencies: Any = 1.0, coupling: float = 1.0) -> Any:
+    """The derivatives of phases: frequencies_i + coupling * the mean over j of sin(x_j - x_i)."""
+    xp = array_library(x)
+    sine, cosine = xp.sin(x), xp.cos(x)
+    pull = sine.mean(axis=-1, keepdims=True) * cosine - cosine.mean(axis=-1, keepdims=True) * sine
+    return frequencies + coupling * pull
 
 
 DOMAINS = {

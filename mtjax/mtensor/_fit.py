@@ -59,11 +59,16 @@ def fit_mtensor(
     >>> round(float(fit.model([0.5, 0.2, 0.1])), 9)
     0.12
     """
-    if not isinstance(solver, AbstractMTensorSolver):
-        raise TypeError(f"`solver` must be a solver such as `mtjax.Ridge(1e-6)`; got {solver!r}.")
+    solver = checked_solver(solver)
     fit = solver.solve(pose(x, y, weights, basis, solver, bool(intercept), bool(leave_one_out)))
     announce(fit.status)
     return fit
+
+
+def checked_solver(solver: Any) -> AbstractMTensorSolver:
+    if not isinstance(solver, AbstractMTensorSolver):
+        raise TypeError(f"`solver` must be a solver such as `mtjax.Ridge(1e-6)`; got {solver!r}.")
+    return solver
 
 
 def pose(

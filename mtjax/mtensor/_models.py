@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._batches import in_batches
-from .._inputs import Names, as_array, by_name, cast, finite, require
+from .._inputs import Names
 from .._jit import is_concrete, jit
 from .._modules import replace
 from .._trainable import FROZEN
@@ -53,27 +53,13 @@ class AbstractMTensorModel(eqx.Module):
         """The working memory of one sample, in numbers."""
         return self.basis.scale.size + self.intercept.size
 
-    def points(self, x: Any, *, sample: bool = False) -> Array:
-        """A batch, or one sample, checked and in the model's dtype."""
-        x = as_array("x", by_name(x, self.names, sample=sample))
-        inputs, axes = len(self.basis.centre), 1 if sample else 2
-        require("x", x, finite(x), "a prediction needs finite inputs")
-        if inputs == 1 and x.ndim == axes - 1:
-            x = x[..., None]
-        if x.ndim != axes or x.shape[-1] != inputs:
-            raise ValueError(
-                f"`x` has shape {x.shape}. Call `model(x)` on one sample, of shape ({inputs},), "
-                f"and `model.predict(x)` on a batch, of shape (samples, {inputs})."
-            )
-        return cast("x", x, self.intercept.dtype)
-
     def __call__(self, x: ArrayLike) -> Float[Array, "*outputs"]:
         """Predict one sample."""
-        return _predict_one(self, self.points(x, sample=True))
+        return _predict_one(self, self.basis.points(x, self.names, sample=True))
 
     def predict(self, x: ArrayLike) -> Float[Array, "samples *outputs"]:
         """Predict a batch, in bounded memory."""
-        return in_batches(_predict, self, self.points(x), self._width)
+        return in_batches(_predict, self, self.basis.points(x, self.names), self._width)
 
     def coefficient(self, index: Sequence[int] | Array) -> Float[Array, "*outputs"]:
         """One entry of C, without forming C.
@@ -181,14 +167,17 @@ class TermModel(AbstractMTensorModel):
         Polynomials are multiplied out into powers of the inputs. The default `names` are a data
         frame's columns, or else x0, x1, ...
         """
+        quoted = [text if text.isidentifier() else repr(text) for text in self.labels(names)]
+        coefficients = np.concatenate([np.asarray(self.intercept)[None], self.coefficients])
+        return expand(self.basis, np.asarray(self.terms), coefficients, quoted)
+
+    def labels(self, names: Sequence[str] | None = None) -> list[str]:
+        """The inputs' names as text."""
         inputs = len(self.basis.centre)
         labels = self.names or range(inputs) if names is None else names
         if len(labels) != inputs:
             raise ValueError(f"`names` has {len(labels)} entries, for {inputs} inputs.")
-        texts = (f"x{label}" if isinstance(label, int) else str(label) for label in labels)
-        quoted = [text if text.isidentifier() else repr(text) for text in texts]
-        coefficients = np.concatenate([np.asarray(self.intercept)[None], self.coefficients])
-        return expand(self.basis, np.asarray(self.terms), coefficients, quoted)
+        return [f"x{label}" if isinstance(label, int) else str(label) for label in labels]
 
     def equation(self, names: Sequence[str] | None = None, digits: int | None = None) -> str:
         """`expand` as text, with a line for each output. Printing the model gives this."""

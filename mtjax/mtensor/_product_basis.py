@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from .._inputs import Data
+from .._inputs import Data, Names, as_array, by_name, cast, finite, require
 from .._jit import array_library, jit
 from .._linalg import epsilon
 from .._modules import replace
@@ -128,6 +128,20 @@ class ProductBasis(eqx.Module):
         for group in self.groups:
             sizes[list(group.inputs)] = group.basis.size
         return tuple(sizes.tolist())
+
+    def points(self, x: Any, names: Names, *, sample: bool = False) -> Array:
+        """A batch, or one sample, checked and in the basis's dtype."""
+        x = as_array("x", by_name(x, names, sample=sample))
+        inputs, axes = len(self.centre), 1 if sample else 2
+        require("x", x, finite(x), "a prediction needs finite inputs")
+        if inputs == 1 and x.ndim == axes - 1:
+            x = x[..., None]
+        if x.ndim != axes or x.shape[-1] != inputs:
+            raise ValueError(
+                f"`x` has shape {x.shape}. Call `model(x)` on one sample, of shape ({inputs},), "
+                f"and `model.predict(x)` on a batch, of shape (samples, {inputs})."
+            )
+        return cast("x", x, self.centre.dtype)
 
     def unscaled(self, x: Points) -> Cores:
         # Transposed once here, rather than once for each function.

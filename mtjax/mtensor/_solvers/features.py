@@ -4,17 +4,18 @@ Explicit coefficients, truncation and ALI differ only in the features that they 
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from ..._batches import chunk_size
 from ..._linalg import cholesky, cholesky_solve, epsilon, probe, smallest_eigenvalue
 from .._bases import Points
 from .._gram import Cores, gram
+from .._models import KernelModel
 from .._result import MTensorFit
 from .base import Diagnostics, Problem
 
@@ -109,24 +110,31 @@ def fit_features(
     return coefficients, Diagnostics(factored, used.sum(), squared_error, loo), factored * smallest
 
 
-def fit_row_combinations(
-    problem: Problem,
-    rows: Array,
-    cores: Cores,
-    mixing: Float[Array, "rows features"],
-    constants: Float[Array, " features"],
-    alpha: Array | None,
-    known: Float[Array, "features samples"] | None = None,
+class Span(NamedTuple):
+    """The features `constants + mixing.T @ E(rows, x)`, E being the Gram matrix less one."""
+
+    rows: Int[Array, " rows"]
+    cores: Cores
+    mixing: Float[Array, "rows features"]
+    constants: Float[Array, " features"]
+
+    def features(self, cores: Cores) -> Float[Array, "features samples"]:
+        return self.constants[:, None] + self.mixing.T @ gram(self.cores, cores, excess=True)
+
+    def model(self, problem: Problem, coefficients: Array) -> KernelModel:
+        constant, z = self.constants @ coefficients, self.mixing @ coefficients
+        return problem.kernel_model(constant, self.cores, z)
+
+
+def fit_span(
+    problem: Problem, span: Span, alpha: Array | None, known: Array | None = None
 ) -> MTensorFit:
-    """Fit the features `constants + mixing.T @ E(rows, x)`, E being the Gram matrix less one."""
-
-    def features(x: Points) -> Array:
-        return constants[:, None] + mixing.T @ gram(cores, problem.basis(x), excess=True)
-
+    rows, cores, mixing, constants = span
     metric = mixing.T @ gram(cores, excess=True) @ mixing
     if not problem.intercept:
         metric += jnp.outer(constants, constants)
     used = mixing.any(axis=0) | (constants != 0)
-    coefficients, diagnostics, _ = fit_features(problem, features, used, metric, alpha, known)
-    model = problem.kernel_model(constants @ coefficients, cores, mixing @ coefficients)
-    return problem.report(model, diagnostics, alpha, rows)
+    coefficients, diagnostics, _ = fit_features(
+        problem, lambda x: span.features(problem.basis(x)), used, metric, alpha, known
+    )
+    return problem.report(span.model(problem, coefficients), diagnostics, alpha, rows)

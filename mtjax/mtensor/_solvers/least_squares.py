@@ -11,9 +11,9 @@ from ..._jit import jit, unless
 from ..._trainable import FROZEN
 from .._result import MTensorFit
 from .._solve import solve
-from .ali import fit_independent_rows
 from .base import AbstractMTensorSolver, Diagnostics, Problem
 from .explicit import solve_explicit
+from .rows import fit_independent_rows
 from .spectral import choose_alpha
 
 

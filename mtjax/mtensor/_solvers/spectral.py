@@ -15,7 +15,7 @@ from .._result import MTensorFit
 from .._solve import rounding_level
 from .base import AbstractMTensorSolver, Problem
 from .explicit import design, fit_directions
-from .features import fit_row_combinations
+from .features import Span, fit_span
 
 _ALPHAS = 128
 
@@ -86,7 +86,7 @@ def _truncate(problem: Problem, rank: int) -> MTensorFit:
         constants = jnp.append(1, -share @ gram(cores, excess=True) @ mixing)
         mixing = jnp.pad(mixing, [(0, 0), (1, 0)])
     rows = jnp.where(live, jnp.arange(problem.samples, dtype=jnp.int32), -1)
-    return fit_row_combinations(problem, rows, cores, mixing, constants, None)
+    return fit_span(problem, Span(rows, cores, mixing, constants), None)
 
 
 def choose_alpha(problem: Problem) -> Array:

@@ -88,7 +88,9 @@ def _of_observation(spread: Any, x: Points) -> Array:
 
 def _deviations(model: AbstractMTensorModel, spread: Any, x: Any, noise: bool) -> Array:
     function, width = _of_observation if noise else _of_function, len(spread.factor)
-    values = in_batches(function, spread, model.points(x), width + spread.basis.scale.size)
+    values = in_batches(
+        function, spread, model.basis.points(x, model.names), width + spread.basis.scale.size
+    )
     return values.reshape(len(values), *model.intercept.shape)
 
 
@@ -130,7 +132,10 @@ def fit_surrogate(
     # Error bars are stretched until they would have suited the held-out samples.
     promised = np.asarray(_deviations(*trial.fitted[:2], choice.points, True), float)
     promised = promised.reshape(trial.squares.shape) ** 2
-    stretch = (trial.squares / np.maximum(promised, 1e-300)).mean(axis=0)
+    ratios = trial.squares / np.maximum(promised, 1e-300)
+    # In mean square, and so that 1.96 deviations cover a new sample 95 times in 100.
+    covering = np.quantile(ratios, 0.95, axis=0, method="weibull") / 1.96**2
+    stretch = np.maximum(ratios.mean(axis=0), covering)
     variance = np.asarray(spread.variance) * np.clip(stretch, 0.5, 1e4)
     mse, shape, dtype = choice.shares @ best.squares, smooth.offset.shape, smooth.x.dtype
     status = Status.success if np.isfinite(model.intercept).all() else Status.not_finite
