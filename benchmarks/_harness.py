@@ -54,19 +54,22 @@ def _resident(field):
     return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def _measure(prepare, arguments):
+def _measure(prepare, arguments, whole):
     call = prepare(*arguments)
     jax.numpy.zeros(1).block_until_ready()
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _resident("VmRSS")
     jax.block_until_ready(call())
-    return _resident("VmHWM") - before
+    return _resident("VmHWM") - (0 if whole else before)
 
 
-def peak_memory(prepare, *arguments):
-    """Bytes by which the call that `prepare` returns raises a new process's peak, on Linux."""
+def peak_memory(prepare, *arguments, whole=False):
+    """Bytes by which the call that `prepare` returns raises a new process's peak, on Linux.
+
+    With `whole`, all that the process holds at that peak.
+    """
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        peak = pool.apply(_measure, (prepare, arguments))
+        peak = pool.apply(_measure, (prepare, arguments, whole))
         pool.close()
         pool.join()
     return peak

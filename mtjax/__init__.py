@@ -5,6 +5,9 @@ import importlib
 from . import kernels
 from ._status import FitWarning, Status
 from ._trainable import trainable
+from .gmlm._covariance import ARMA
+from .gmlm._covariates.sparse import SparseCounts, SparseCovariates
+from .gmlm._covariates.wrappers import OperatorCovariates
 from .gmlm._families import (
     Binomial,
     Gamma,
@@ -15,11 +18,13 @@ from .gmlm._families import (
     Poisson,
 )
 from .gmlm._families.base import AbstractFamily
+from .gmlm._families.tensor_normal import TensorNormal
 from .gmlm._fit import fit_gmlm, fit_ptotr, fit_totr
-from .gmlm._formats import CP
+from .gmlm._formats import CP, OuterProduct, TensorRing, TensorTrain, Tucker
 from .gmlm._links import AbstractLink, CLogLog, Identity, Inverse, Log, Logit, Probit, Sqrt
 from .gmlm._model import GMLM
-from .gmlm._result import GMLMFit
+from .gmlm._nested import NestedTest, nested_test
+from .gmlm._result import GMLMFit, SelectionPath
 from .gmlm._solvers.gradient import Gradient
 from .gmlm._solvers.irls import IRLS
 from .gmlm._solvers.multiplicative import Multiplicative
@@ -53,6 +58,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ALI",
+    "ARMA",
     "CP",
     "GMLM",
     "IRLS",
@@ -88,19 +94,29 @@ __all__ = [
     "Multinomial",
     "Multiplicative",
     "NegativeBinomial",
+    "NestedTest",
+    "OperatorCovariates",
+    "OuterProduct",
     "Poisson",
     "Probit",
     "Ridge",
+    "SelectionPath",
     "SimulationWarning",
     "SobolIndices",
     "Sparse",
+    "SparseCounts",
+    "SparseCovariates",
     "Sqrt",
     "Status",
     "StreamFit",
     "SumModel",
     "SurrogateFit",
+    "TensorNormal",
+    "TensorRing",
+    "TensorTrain",
     "TermModel",
     "Truncated",
+    "Tucker",
     "fit_dynamics",
     "fit_gmlm",
     "fit_mtensor",
@@ -110,6 +126,7 @@ __all__ = [
     "fit_totr",
     "kernels",
     "log_marginal_likelihood",
+    "nested_test",
     "simulate",
     "sobol_indices",
     "trainable",
@@ -117,6 +134,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name == "problems":
+    if name in ("imaging", "plot", "problems", "sklearn"):
         return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -75,6 +75,10 @@ def as_count(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
+def as_shape(name: str, shape: Any) -> tuple[int, ...]:
+    return tuple(as_count(name, size) for size in np.atleast_1d(np.asarray(shape, object)))
+
+
 def float_type(*arrays: Data) -> np.dtype:
     """The widest float type among the arrays, at least float32 and at most what JAX allows."""
     floats = [array.dtype for array in arrays if jnp.issubdtype(array.dtype, jnp.floating)]

@@ -64,7 +64,7 @@ class AbstractFit(eqx.Module):
         return "\n".join([title, *(f"  {name:<{width}}  {fact}" for name, fact in facts.items())])
 
 
-def announce(status: Status, depth: int = 1) -> None:
+def announce(status: Status, depth: int = 1, expected: Status = Status.success) -> None:
     """Tell the caller of an eager fit that it failed or stopped short.
 
     `depth` is the number of mtjax's functions between the caller and this one.
@@ -75,5 +75,5 @@ def announce(status: Status, depth: int = 1) -> None:
     message = Status[status]
     if message == Status[Status.not_finite]:
         raise ValueError(message)
-    if message != Status[Status.success]:
+    if message not in (Status[Status.success], Status[expected]):
         warnings.warn(message, FitWarning, stacklevel=2 + depth)

@@ -1,28 +1,21 @@
 """The entry points of tensor-on-tensor regression."""
 
-from typing import Any, TypedDict, Unpack
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict, Unpack
 
-import jax
-import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from .._inputs import as_count, as_nonnegative, cast
-from .._jit import is_eager
-from .._modules import replace
 from .._status import announce
-from ._checks import is_valid, pose
-from ._conditioning import centred, constant, plain_least_squares
+from ._checks import pose
 from ._families.base import AbstractFamily
-from ._likelihood import in_dtype
 from ._links import AbstractLink
-from ._loop import minimise
 from ._model import GMLM
-from ._problem import Problem
-from ._result import GMLMFit, report
+from ._result import GMLMFit
+from ._selection import choose
+from ._solve import Settings, solve
 from ._solvers.base import AbstractGMLMSolver
-from ._solvers.irls import IRLS
-from ._solvers.multiplicative import Multiplicative
-from ._starts import cold_start, draw, warm_start
+
+Rank = int | Sequence[int] | Literal["auto"]
 
 
 class Options(TypedDict, total=False):
@@ -32,7 +25,11 @@ class Options(TypedDict, total=False):
     offset: ArrayLike | None
     weights: ArrayLike | None
     mask: ArrayLike | None
-    ridge: ArrayLike
+    ridge: ArrayLike | Literal["auto"]
+    smoothness: ArrayLike | Mapping[int, ArrayLike] | None
+    l1: ArrayLike | Mapping[int, ArrayLike] | None
+    criterion: Literal["bic", "cv"] | None
+    inference: bool
     solver: AbstractGMLMSolver | None
     max_steps: int | None
     tol: ArrayLike | None
@@ -42,9 +39,9 @@ class Options(TypedDict, total=False):
 
 
 def fit_gmlm(
-    x: ArrayLike,
+    x: Any,
     y: ArrayLike,
-    rank: int,
+    rank: Rank = "auto",
     *,
     family: str | AbstractFamily = "gaussian",
     link: str | AbstractLink | None = None,
@@ -54,19 +51,26 @@ def fit_gmlm(
     """Fit link(mean of Y_i) = <X_i|B> + intercept + offset, where B has low rank.
 
     Args:
-        x: The covariates, (samples, ...), of any order.
+        x: The covariates, (samples, ...), of any order; or `SparseCovariates` or
+            `OperatorCovariates`.
         y: The responses, (samples, ...), of any order; for the multinomial family, labels.
-        rank: The CP rank of B.
+        rank: Of B: one number, or one for each mode or bond that the format has.
         family: "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian",
             "negative_binomial", "multinomial", or a family object.
         link: "identity", "log", "logit", "probit", "cloglog", "inverse", "sqrt", or a link object.
             The default is the canonical link, but the log for positive responses.
         intercept: Whether each response entry has an unpenalised constant.
+        format: "cp", "tucker", "train", "ring" or "outer".
         offset: A known part of the predictor. Like `weights` and `mask` it has one value for each
             sample, or broadcasts to `y`.
         weights: Of each entry's deviance.
         mask: True where `y` is observed. Other entries may hold anything.
         ridge: The objective is `deviance + ridge * |B|^2`. It has units, and defaults to 0.
+        smoothness: Weighs B's squared differences along every mode, or `{mode: strength}`.
+        l1: Likewise, weighs the sizes of the factors' entries, and sets many to zero.
+        criterion: How `rank="auto"` and `ridge="auto"` choose: "bic", the default for the rank
+            alone, or "cv", five-fold cross-validation.
+        inference: Also compute the Fisher information, for standard errors and intervals.
         solver: `IRLS()`, the default, or `Gradient(...)`.
         max_steps: The most steps from one start.
         tol: Stop when a step promises less than this share of the objective.
@@ -74,8 +78,8 @@ def fit_gmlm(
         starts: The most starts to race. Fewer run if they agree.
         key: A JAX random key for the starts; without one they are the same every time.
 
-    The fit runs under `jax.jit` and `jax.vmap`. B, predictions and the deviance are
-    differentiable with respect to `x`, `y`, `offset`, `weights` and `ridge`.
+    Unless it is to choose, the fit runs under `jax.jit` and `jax.vmap`. B, predictions and the
+    deviance are differentiable with respect to `x`, `y`, `offset`, `weights` and the penalties.
 
     >>> rng = np.random.default_rng(0)
     >>> x = rng.normal(size=(400, 5, 4))
@@ -84,28 +88,43 @@ def fit_gmlm(
     >>> fit.model.coefficients.full()[0, 1].round(1).tolist()
     [0.5, -0.5, 1.0]
     """
-    return _fit(x, y, rank, family, link, False, intercept, options)
+    return _fit(x, y, rank, family, link, False, options, intercept=intercept)
 
 
 def fit_totr(
-    x: ArrayLike, y: ArrayLike, rank: int, *, intercept: bool = True, **options: Unpack[Options]
+    x: Any,
+    y: ArrayLike,
+    rank: Rank = "auto",
+    *,
+    covariance: Any = None,
+    intercept: bool = True,
+    **options: Unpack[Options],
 ) -> GMLMFit:
-    """Fit Y_i = <X_i|B> + intercept + independent Gaussian errors, with `fit_gmlm`'s keywords.
+    """Fit Y_i = <X_i|B> + intercept + Gaussian errors, with `fit_gmlm`'s keywords.
+
+    `covariance` is "identity", "unstructured", "ar1", "equicorrelation" or an `ARMA(p, q)`, for
+    every mode of a response or in a tuple for each. The estimates are in `fit.model.family`.
 
     >>> x = np.random.default_rng(0).normal(size=(60, 4, 3))
     >>> mtjax.fit_totr(x, x.transpose(0, 2, 1), rank=2).model.coefficients.shape
     (4, 3, 3, 4)
     """
-    return _fit(x, y, rank, "gaussian", "identity", False, intercept, options)
+    own = {"intercept": intercept, "covariance": covariance}
+    return _fit(x, y, rank, "gaussian", "identity", False, options, **own)
 
 
 def fit_ptotr(
-    x: ArrayLike, y: ArrayLike, rank: int, *, intercept: bool = False, **options: Unpack[Options]
+    x: Any,
+    y: ArrayLike,
+    rank: Rank = "auto",
+    *,
+    intercept: bool = False,
+    **options: Unpack[Options],
 ) -> GMLMFit:
     """Fit Poisson counts of mean <X_i|B>, with `fit_gmlm`'s keywords.
 
-    The covariates, the factors, and any intercept or offset are non-negative. The solver is
-    `Multiplicative()`, the default, or `Gradient(...)`.
+    The covariates, the factors, and any intercept or offset are non-negative. `y` may be
+    `SparseCounts`. The solver is `Multiplicative()`, the default for CP, or `Gradient(...)`.
 
     >>> rng = np.random.default_rng(0)
     >>> x = rng.uniform(size=(2000, 2))
@@ -113,7 +132,7 @@ def fit_ptotr(
     >>> mtjax.fit_ptotr(x, y, rank=1).model.coefficients.full().round().tolist()
     [[10.0, 20.0], [0.0, 0.0]]
     """
-    return _fit(x, y, rank, "poisson", "identity", True, intercept, options)
+    return _fit(x, y, rank, "poisson", "identity", True, options, intercept=intercept)
 
 
 def _fit(
@@ -123,65 +142,28 @@ def _fit(
     family: Any,
     link: Any,
     nonnegative: bool,
-    intercept: bool,
     options: Any,
+    **own: Any,
 ) -> GMLMFit:
     if unknown := options.keys() - Options.__annotations__.keys():
         known = ", ".join(Options.__annotations__)
         raise TypeError(f"There is no keyword `{unknown.pop()}` here; there are {known}.")
-    if options.get("format", "cp") != "cp":
-        raise ValueError(f'`format` must be "cp", not {options["format"]!r}.')
-    max_steps, tol, init, starts, key = map(
-        options.get, ("max_steps", "tol", "init", "starts", "key")
-    )
-    solver = options.get("solver") or (Multiplicative() if nonnegative else IRLS())
-    if not isinstance(solver, AbstractGMLMSolver):
-        raise TypeError(f"`solver` must be a solver such as `mtjax.IRLS()`; got {solver!r}.")
-    data = {name: options.get(name) for name in ("offset", "weights", "mask", "ridge")}
-    problem = pose(x, y, rank, family, link, nonnegative, intercept=intercept, **data)
-    solver.check(problem)
-    max_steps = (
-        solver.default_max_steps if max_steps is None else as_count("max_steps", max_steps, 0)
-    )
-    tol = as_nonnegative("tol", solver.default_tol(problem) if tol is None else tol)
-    if starts is None:
-        starts = 1 if problem.is_one_block else solver.default_starts
-    starts = as_count("starts", starts) if init is None else 1
-
-    valid, centre, level = is_valid(problem), None, None
-    if intercept and not nonnegative:
-        problem, centre = centred(problem, problem.covariates.array)  # pyright: ignore
-    working = constant(problem)
-    if problem.is_least_squares and solver.starts_at_zero:
-        working, level = plain_least_squares(working)
-    tol = constant(cast("tol", tol, problem.template.dtype))
-    draws = draw(working, starts, key) if init is None else None
-    working, draws = jax.device_put((working, draws))
-    baseline = working.baseline()
-
-    def start(index: Any) -> Any:
-        if draws is None:
-            return warm_start(working, constant(_compatible(init, problem)), centre)
-        return cold_start(working, baseline, draws, index, solver.starts_at_zero)
-
-    run, tried = minimise(working, solver, baseline, start, starts, init is None, tol, max_steps)
-    fit = report(problem, run, tried, level, centre, valid)
-    if is_eager():
-        history = jax.device_put(np.asarray(fit.history)[: int(fit.steps) + 1])
-        fit = replace(fit, history=history)
+    options = options | own
+    settings = Settings(**{name: options[name] for name in Settings._fields if name in options})
+    any_rank, any_ridge = _is_auto("rank", rank), _is_auto("ridge", options.get("ridge"))
+    if any_ridge:
+        options["ridge"] = None
+    problem = pose(x, y, 1 if any_rank else rank, family, link, nonnegative, options)
+    any_rank = any_rank and options.get("format") != "outer"
+    if any_rank or any_ridge:
+        fit = choose(problem, settings, any_rank, any_ridge, options.get("criterion"))
+    else:
+        fit = solve(problem, settings)
     announce(fit.status, depth=2)
     return fit
 
 
-def _compatible(init: Any, problem: Problem) -> GMLM:
-    model, template = init.model if isinstance(init, GMLMFit) else init, problem.template
-    if not isinstance(model, GMLM):
-        raise TypeError(f"`init` must be a model or a fit, not {type(init).__name__}.")
-
-    def form(model: GMLM) -> str:
-        tensor, sign = model.parameters, " non-negative" * model.nonnegative
-        return f"a{sign} rank-{tensor.rank} map {tensor.covariate_shape} -> {tensor.response_shape}"
-
-    if form(model) != form(template):
-        raise ValueError(f"`init` is {form(model)}, but this fit needs {form(template)}.")
-    return in_dtype(model, template.dtype)
+def _is_auto(name: str, value: Any) -> bool:
+    if isinstance(value, str) and value != "auto":
+        raise ValueError(f'`{name}` must be a number or "auto", not {value!r}.')
+    return isinstance(value, str)

@@ -9,11 +9,11 @@ from jax.scipy.sparse.linalg import cg
 
 from .._jit import precise
 from .._linalg import epsilon
-from ._problem import Flat, Problem
+from ._problem import AbstractProblem, Flat
 
 
 @jax.custom_jvp
-def at_optimum(problem: Problem, flat: Flat) -> Flat:
+def at_optimum(problem: AbstractProblem, flat: Flat) -> Flat:
     """`flat`, moving with the problem as its minimiser does.
 
     The Hessian is singular along rescalings of the factors. Those leave B alone, so derivatives
@@ -25,14 +25,16 @@ def at_optimum(problem: Problem, flat: Flat) -> Flat:
 @at_optimum.defjvp
 @precise
 def _at_optimum_jvp(
-    primals: tuple[Problem, Flat], tangents: tuple[Problem, Flat]
+    primals: tuple[AbstractProblem, Flat], tangents: tuple[AbstractProblem, Flat]
 ) -> tuple[Flat, Flat]:
     problem, flat = primals[0], at_optimum(*primals)
-    gradient, eps = jax.grad(Problem.value, 1), epsilon(flat)
+    gradient, eps = jax.grad(AbstractProblem.value, 1), epsilon(flat)
     push = jax.jvp(lambda problem: gradient(problem, flat), (problem,), (tangents[0],))[1]
     hessian = jax.linearize(lambda flat: gradient(problem, flat), flat)[1]
     diagonal = lax.stop_gradient(2 * problem.curvatures(flat))
-    units = jnp.where(diagonal > 0, lax.rsqrt(diagonal), 0)
+    # What an l1 term holds at zero stays there.
+    moves = (diagonal > 0) & ((flat != 0) | (not problem.penalty.l1))
+    units = jnp.where(moves, lax.rsqrt(diagonal), 0)
 
     def product(vector: Flat) -> Flat:
         return units * hessian(units * vector) + eps**0.75 * vector

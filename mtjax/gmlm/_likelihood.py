@@ -11,14 +11,22 @@ from jaxtyping import Array, Float
 
 from .._inputs import Data, cast, finite, per_entry, require
 from .._jit import array_library, is_concrete, jit
-from ._covariates import DenseCovariates
+from ._covariates.dense import DenseCovariates
 from ._families.base import AbstractFamily
 from ._formats import CP
 from ._links import AbstractLink
 
 
 def in_dtype(tree: Any, dtype: np.dtype) -> Any:
-    return jax.tree.map(lambda leaf: array_library(leaf).asarray(leaf, dtype), tree)
+    """With every array of floats converted."""
+
+    def convert(leaf: Any) -> Any:
+        floats = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+        if isinstance(leaf, jax.Array):
+            return leaf.astype(dtype) if floats and leaf.dtype != dtype else leaf
+        return np.asarray(leaf, dtype) if floats else leaf
+
+    return jax.tree.map(convert, tree)
 
 
 @final
@@ -34,13 +42,22 @@ class Observations(eqx.Module):
 
     @classmethod
     def checked(
-        cls, y: Any, family: AbstractFamily, dtype: np.dtype, weights: Any, mask: Any, offset: Any
+        cls,
+        given: Any,
+        y: Any,
+        family: AbstractFamily,
+        dtype: np.dtype,
+        weights: Any,
+        mask: Any,
+        offset: Any,
     ) -> "Observations":
-        """From a user's arrays. Bad values are refused or, if traced, become NaN."""
+        """From a user's arrays, `y` being the `given` responses encoded.
+
+        Bad values are refused or, if traced, become NaN.
+        """
         masks = [] if mask is None else [("mask", mask)]
-        if isinstance(y, np.ma.MaskedArray):
-            masks.append(("y", ~np.ma.getmaskarray(y)))
-        y = family.encode(y)
+        if isinstance(given, np.ma.MaskedArray):
+            masks.append(("y", ~np.ma.getmaskarray(given)))
         coupled = family.classes_coupled > 1
 
         def spread(name: str, value: Any) -> Data:
@@ -60,6 +77,14 @@ class Observations(eqx.Module):
             require(name, seen, (seen == 0) | (seen == 1), "a mask is True where observed")
             if not (is_concrete(seen) and seen.all()):
                 weights = xp.where(seen, dtype.type(1) if weights is None else weights, 0)
+        if weights is not None and weights.size > len(weights) and not family.independent:
+            rows = weights.reshape(len(weights), -1)
+            if not (is_concrete(rows) and (rows == rows[:, :1]).all()):
+                raise ValueError(
+                    "A `covariance` takes a `mask` or `weights` for whole samples only: the "
+                    "covariance of some of a response's entries is no Kronecker product."
+                )
+            weights = rows[:, 0].reshape(-1, *[1] * (y.ndim - 1))
         unseen: Any = False
         if weights is not None:
             allowed = finite(weights) & (weights >= 0)

@@ -16,9 +16,9 @@ from jax import lax
 from jaxtyping import Array, Float
 from tqdm.auto import tqdm
 
-from .._jit import is_eager, jit
+from .._jit import is_eager, jit, unless
 from .._linalg import epsilon
-from ._problem import Baseline, Flat, Problem
+from ._problem import AbstractProblem, Baseline, Flat
 from ._solvers.base import AbstractGMLMSolver, Progress
 
 # A start leaves the race when its steps gain less than this share of the objective.
@@ -43,6 +43,7 @@ class Run(NamedTuple):
 class _Limits(NamedTuple):
     tol: Array
     steps: Array
+    max_steps: Array
     # The objective to catch up with.
     rival: Array
 
@@ -54,14 +55,18 @@ def _within(change: Any, tol: Any, objective: Any, baseline: Baseline) -> Any:
 
 @jit()
 def _init(
-    problem: Problem, solver: AbstractGMLMSolver, baseline: Baseline, flat: Flat, cold: Array
+    problem: AbstractProblem,
+    solver: AbstractGMLMSolver,
+    baseline: Baseline,
+    flat: Flat,
+    cold: Array,
 ) -> Progress:
     return solver.init(problem, baseline, flat, cold)
 
 
 @jit()
 def _descend(
-    problem: Problem,
+    problem: AbstractProblem,
     solver: AbstractGMLMSolver,
     baseline: Baseline,
     limits: _Limits,
@@ -78,7 +83,9 @@ def _descend(
         if problem.template.family.separable:
             least = jnp.maximum(100 * limits.tol, min(1e-6, epsilon(gain) ** 0.5))
             far = gain > least * baseline.deviance
-            earlier = jnp.where(far & (2 * steps <= len(run.history)), progress.parameters, earlier)
+            earlier = jnp.where(
+                far & (2 * steps <= limits.max_steps + 1), progress.parameters, earlier
+            )
         converged = _within(gain, limits.tol, objective, baseline)
         hopeless = (objective - limits.rival > solver.horizon * gain) & (steps > 2)
         over = converged | progress.stalled | hopeless | (steps >= limits.steps)
@@ -124,7 +131,7 @@ class _Race(NamedTuple):
 
 
 def minimise(
-    problem: Problem,
+    problem: AbstractProblem,
     solver: AbstractGMLMSolver,
     baseline: Baseline,
     start: Callable[[Any], Flat],
@@ -134,20 +141,23 @@ def minimise(
     max_steps: int,
 ) -> tuple[Run, Any]:
     """The winning run, and how many of the starts `start(0)`, `start(1)`, ... were tried."""
-    work = problem.template.parameters.rank * sum(a.size for a in jax.tree.leaves(problem))
+    stored = sum(array.size for array in jax.tree.leaves((problem.data, problem.template)))
+    work = problem.template.parameters.width * (problem.covariates.cost + stored)
     dtype, eager = problem.template.dtype, is_eager()
     xp: Any = np if eager else jnp
     race_tol = max(_RACE_TOL, 16 * float(np.finfo(dtype).eps))
     enough = starts if work < _CHEAP else 3 if work < _COSTLY else 2
-    pacer, scale = _Pacer(work), jax.device_get(baseline) if eager else baseline
+    pacer, scale = _Pacer(work), baseline._replace(pooled=None, margins=None)
+    scale = jax.device_get(scale) if eager else scale
 
     def one_run(race: _Race) -> _Race:
         best, racing = race.best, race.racing
         anew = racing | (race.starts == 0)
-        flat = xp.where(anew, start(race.starts), best.progress.parameters)
+        flat = unless(~anew, best.progress.parameters, lambda: start(race.starts))
         limits = _Limits(
             xp.where(racing, xp.maximum(race_tol, tol), tol).astype(dtype),
             xp.int32(xp.where(racing, min(solver.race_steps, max_steps), max_steps)),
+            np.int32(max_steps),  # pyright: ignore[reportArgumentType]
             xp.where(racing, best.progress.objective, np.inf).astype(dtype),
         )
         # The winner goes on from its last step, which it takes again.
@@ -178,7 +188,8 @@ def minimise(
 
     flat, infinity, zero = np.zeros(problem.size, dtype), dtype.type("inf"), np.int32(0)
     nothing = Progress(flat, infinity, infinity, np.False_, None)  # pyright: ignore[reportArgumentType]
-    history = np.full(max_steps + 1, np.nan, dtype)
+    # An eager fit trims its history, so a lower `max_steps` need not compile anew.
+    history = np.full(max(max_steps, solver.default_max_steps * eager) + 1, np.nan, dtype)
     best = Run(nothing, zero, history, flat, np.False_, np.False_)  # pyright: ignore[reportArgumentType]
     race = _Race(best, zero, zero, np.bool_(starts > 1), np.False_)
     if not eager:

@@ -1,20 +1,21 @@
 """The generalised multilinear model."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._batches import in_batches
 from .._inputs import (
     Names,
     as_array,
-    as_count,
+    as_shape,
     by_keyword,
     by_name,
     cast,
@@ -23,12 +24,16 @@ from .._inputs import (
     require,
 )
 from .._jit import array_library, jit
+from .._memory import require_memory
 from .._modules import replace
-from ._covariates import DenseCovariates
+from ._covariates import as_structured
+from ._covariates.base import AbstractCovariates
+from ._covariates.dense import DenseCovariates
 from ._families import FAMILIES, Multinomial
 from ._families.base import AbstractFamily
-from ._formats import CP, modes
-from ._likelihood import Observations, in_dtype, log_likelihood
+from ._formats import FORMATS
+from ._formats.base import AbstractFormat, bonds
+from ._likelihood import Observations, in_dtype
 from ._links import LINKS, AbstractLink, Logit
 
 
@@ -40,13 +45,9 @@ def family_and_link(family: Any, link: Any) -> tuple[AbstractFamily, AbstractLin
     return family, link
 
 
-def _as_shape(name: str, shape: int | Sequence[int]) -> tuple[int, ...]:
-    return tuple(as_count(name, size) for size in np.atleast_1d(np.asarray(shape, object)))
-
-
 @final
 class GMLM(eqx.Module):
-    """link(mean of Y) = <X|B> + intercept + offset, with B in CP form.
+    """link(mean of Y) = <X|B> + intercept + offset, with B in a low-rank `format`.
 
     The constructor gives an untrained model, from the shapes of one covariate and one response.
     With `nonnegative`, as in PToTR, `parameters` and `bias` are the square roots of B's factors
@@ -59,7 +60,7 @@ class GMLM(eqx.Module):
     ((10, 5), (5,))
     """
 
-    parameters: CP
+    parameters: AbstractFormat
     bias: Float[Array, "*response"] | None
     log_dispersion: Float[Array, ""] | None
     family: AbstractFamily
@@ -71,8 +72,9 @@ class GMLM(eqx.Module):
         self,
         covariate_shape: int | Sequence[int],
         response_shape: int | Sequence[int],
-        rank: int,
+        rank: int | Sequence[int],
         *,
+        format: str = "cp",
         family: str | AbstractFamily = "gaussian",
         link: str | AbstractLink | None = None,
         intercept: bool = True,
@@ -83,30 +85,34 @@ class GMLM(eqx.Module):
     ):
         """With `key=None` the factors are zero: a model to fill in, not to train."""
         family, self.link = family_and_link(family, link)
-        dtype, rank = jax.dtypes.canonicalize_dtype(dtype), as_count("rank", rank)
-        left = _as_shape("covariate_shape", covariate_shape)
-        right = _as_shape("response_shape", response_shape)
+        dtype = jax.dtypes.canonicalize_dtype(dtype)
+        left = as_shape("covariate_shape", covariate_shape)
+        right = as_shape("response_shape", response_shape)
         right += (family.classes_coupled,) if isinstance(family, Multinomial) else ()
         self.family, self.nonnegative, self.names = in_dtype(family, dtype), nonnegative, names
         self.log_dispersion = np.zeros((), dtype) if family.has_dispersion else None  # pyright: ignore
-        sizes = modes(left) + modes(right)
-        factors, level = [np.zeros((size, rank), dtype) for size in sizes], np.zeros((), dtype)
+        if format not in FORMATS:
+            raise ValueError(f"`format` is {format!r}, which is not one of {', '.join(FORMATS)}.")
+        tensor, level = FORMATS[format].zeros(left, right, rank, dtype), np.zeros((), dtype)
         if key is not None:
             # Covariates of unit size then move the predictor by about a tenth.
-            spread = (0.1 / math.sqrt(rank * math.prod(left))) ** (1 / len(sizes))
-            noise = jax.random.normal(key, (sum(sizes), rank), dtype)
-            noise = jnp.sqrt(spread * jnp.exp(noise / 2)) if nonnegative else spread * noise
-            factors = jnp.split(noise, np.cumsum(sizes[:-1]))
+            terms = math.prod(left) * math.prod(tensor.lengths[b] for b in bonds(*tensor.wiring))
+            spread = (0.1 / math.sqrt(terms)) ** (1 / len(tensor.arrays))
+            flat, unravel = ravel_pytree(tensor)
+            noise = jax.random.normal(key, flat.shape, dtype)
+            tensor = unravel(
+                jnp.sqrt(spread * jnp.exp(noise / 2)) if nonnegative else spread * noise
+            )
             level = self.link.predictor(jnp.asarray(0.5, dtype))
             level = jnp.sqrt(abs(level) + 0.01) if nonnegative else level
-        self.parameters = CP(left, right, tuple(factors))  # pyright: ignore[reportArgumentType]
+        self.parameters = tensor
         self.bias = array_library(level).full(right, level) if intercept else None
         if key is not None:
             self.log_dispersion, self.family = jax.device_put((self.log_dispersion, self.family))
             self.bias = jax.device_put(self.bias)
 
     @property
-    def coefficients(self) -> CP:
+    def coefficients(self) -> Any:
         """B, in its low-rank form; `.full()` expands it."""
         return jax.tree.map(jnp.square, self.parameters) if self.nonnegative else self.parameters
 
@@ -122,7 +128,25 @@ class GMLM(eqx.Module):
 
     @property
     def dtype(self) -> np.dtype:
-        return self.parameters.factors[0].dtype
+        return self.parameters.arrays[0].dtype
+
+    @property
+    def description(self) -> str:
+        tensor, sign = self.parameters, "non-negative " * self.nonnegative
+        kind = f"{sign}{type(tensor).__name__} of rank {tensor.rank}"
+        return f"a map {tensor.covariate_shape} -> {tensor.response_shape}, {kind}"
+
+    def with_coefficients(self, tensor: AbstractFormat) -> "GMLM":
+        """The same model with another B of its shape, in any format."""
+        own = self.parameters
+        if (tensor.covariate_shape, tensor.shape) != (own.covariate_shape, own.shape):
+            raise ValueError(f"`tensor` must map {own.covariate_shape} to {own.response_shape}.")
+        for array in tensor.arrays if self.nonnegative else ():
+            require("tensor", array, array >= 0, "this model's factors cannot be negative")
+        tensor = in_dtype(tensor, self.dtype)
+        return replace(
+            self, parameters=jax.tree.map(jnp.sqrt, tensor) if self.nonnegative else tensor
+        )
 
     def with_family(self, family: AbstractFamily) -> "GMLM":
         """The same model with other settings of its family, such as new binomial trials."""
@@ -130,20 +154,18 @@ class GMLM(eqx.Module):
 
     def predictor(self, scores: Float[Array, "samples rank"], offset: Array | None) -> Array:
         """The linear predictor, from `coefficients.scores` of a batch."""
-        tensor, intercept = self.coefficients, self.intercept
-        loadings = tensor.loadings()
-        if intercept is not None:
-            # As one more column of the product, it leaves later loops flat and quick.
-            scores = jnp.pad(scores, [(0, 0), (0, 1)], constant_values=1)
-            loadings = jnp.column_stack([loadings, intercept.ravel()])
-        eta = (scores @ loadings.T).reshape(len(scores), *tensor.response_shape)
+        eta = self.coefficients.expand(scores, self.intercept)
         return eta if offset is None else eta + offset
 
-    def _covariates(self, x: Any, *, sample: bool = False, unused: Any = False) -> Array:
-        x, shape = (
-            as_array("x", by_name(x, self.names, sample=sample)),
-            self.parameters.covariate_shape,
-        )
+    def _covariates(
+        self, x: Any, *, sample: bool = False, unused: Any = False
+    ) -> AbstractCovariates:
+        shape = self.parameters.covariate_shape
+        if (structured := as_structured(x)) is not None and not sample:
+            if structured.shape != shape:
+                raise ValueError(f"`x` holds samples of shape {structured.shape}, not {shape}.")
+            return in_dtype(structured, self.dtype)
+        x = as_array("x", by_name(x, self.names, sample=sample))
         if (x.shape if sample else x.shape[1:]) != shape or not (sample or x.ndim):
             raise ValueError(
                 f"`x` has shape {x.shape}. Call `model(x)` on one sample, of shape {shape}, and "
@@ -154,7 +176,7 @@ class GMLM(eqx.Module):
         require("x", x, finite(x), "covariates must be finite")
         if self.nonnegative:
             require("x", x, x >= 0, "this model's covariates cannot be negative")
-        return cast("x", x[None] if sample else x, self.dtype)
+        return DenseCovariates(cast("x", x[None] if sample else x, self.dtype))
 
     def _offset(self, offset: Any, samples: int) -> Array | None:
         if offset is None:
@@ -172,18 +194,43 @@ class GMLM(eqx.Module):
         self, x: ArrayLike, offset: ArrayLike | None = None
     ) -> Float[Array, "samples *response"]:
         """The mean response to each sample of a batch."""
-        return self._in_batches(_mean, x, offset)
+        return self.over_batch(mean_of, x, offset)
 
     def linear_predictor(
         self, x: ArrayLike, offset: ArrayLike | None = None
     ) -> Float[Array, "samples *response"]:
         """The link of the mean, for each sample of a batch."""
-        return self._in_batches(_predictor, x, offset)
+        return self.over_batch(predictor_of, x, offset)
 
-    def _in_batches(self, function: Any, x: Any, offset: Any) -> Array:
-        x = self._covariates(x)
-        width = math.prod(x.shape[1:]) + math.prod(self.parameters.response_shape)
-        return in_batches(function, self, (x, self._offset(offset, len(x))), width)
+    def over_batch(
+        self,
+        function: Callable[..., Array],
+        x: Any,
+        offset: Any,
+        extra: Any = None,
+        copies: int = 1,
+    ) -> Array:
+        """`function((model, extra), (covariates, offset))`, holding `copies` of a response."""
+        x, tensor = self._covariates(x), self.parameters
+        batch = x, self._offset(offset, x.samples)
+        if not isinstance(x, DenseCovariates):
+            size = x.samples * math.prod(tensor.response_shape) * copies * self.dtype.itemsize
+            require_memory(size, "The prediction", "Predict fewer samples at a time.")
+            return _whole(function, (self, extra), batch)
+        width = math.prod(x.shape) + copies * math.prod(tensor.response_shape)
+        return in_batches(function, (self, extra), batch, width)
+
+    def sample(
+        self,
+        key: PRNGKeyArray,
+        x: ArrayLike,
+        offset: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+    ) -> Float[Array, "samples *response"]:
+        """Draw a response for each sample of a batch. `weights` divide the dispersion."""
+        mean = self.predict(x, offset)
+        weights = 1.0 if weights is None else per_entry("weights", weights, mean.shape)
+        return _sample(self, key, mean, weights)
 
     def deviance(
         self,
@@ -211,34 +258,50 @@ class GMLM(eqx.Module):
 
     def _batch(
         self, x: Any, y: Any, offset: Any, weights: Any, mask: Any
-    ) -> tuple["GMLM", Array, Observations]:
+    ) -> tuple["GMLM", AbstractCovariates, Observations]:
         family = in_dtype(self.family.for_response(y), self.dtype)
-        data = Observations.checked(y, family, self.dtype, weights, mask, offset)
-        expected = (*np.shape(x)[:1], *self.parameters.response_shape)
+        data = Observations.checked(y, family.encode(y), family, self.dtype, weights, mask, offset)
+        structured = as_structured(x)
+        samples = np.shape(x)[:1] if structured is None else (structured.samples,)
+        expected = (*samples, *self.parameters.response_shape)
         if data.y.shape != expected:
             raise ValueError(f"`y` has shape {data.y.shape}, but the mean has shape {expected}.")
         return self.with_family(family), self._covariates(x, unused=data.unused_samples()), data
 
 
-def _predictor(model: GMLM, batch: tuple[Array, Array | None]) -> Array:
-    return model.predictor(model.coefficients.scores(DenseCovariates(batch[0])), batch[1])
+Batch = tuple[AbstractCovariates, Array | None]
 
 
-def _mean(model: GMLM, batch: tuple[Array, Array | None]) -> Array:
-    return model.family.mean(_predictor(model, batch), model.link)
+def predictor_of(state: tuple[GMLM, Any], batch: Batch) -> Array:
+    return state[0].predictor(state[0].coefficients.scores(batch[0]), batch[1])
+
+
+def mean_of(state: tuple[GMLM, Any], batch: Batch) -> Array:
+    return state[0].family.mean(predictor_of(state, batch), state[0].link)
+
+
+@jit("function")
+def _whole(function: Callable[..., Array], state: Any, batch: Batch) -> Array:
+    return function(state, batch)
 
 
 @jit()
-def _mean_of_one(model: GMLM, batch: tuple[Array, Array | None]) -> Array:
-    return _mean(model, batch)[0]
+def _mean_of_one(model: GMLM, batch: Batch) -> Array:
+    return mean_of((model, None), batch)[0]
 
 
 @jit()
-def _deviance(model: GMLM, x: Array, data: Observations) -> Array:
-    return data.deviances(model.family, model.link, _predictor(model, (x, data.offset))).sum()
+def _sample(model: GMLM, key: PRNGKeyArray, mean: Array, weights: Any) -> Array:
+    dispersion = model.dispersion / jnp.where(weights > 0, weights, 1).astype(mean.dtype)
+    return model.family.sample(key, mean, dispersion)
 
 
 @jit()
-def _log_likelihood(model: GMLM, x: Array, data: Observations) -> Array:
-    eta = _predictor(model, (x, data.offset))
-    return log_likelihood(data.y, eta, model.family, model.link, model.dispersion, data.weights)
+def _deviance(model: GMLM, x: AbstractCovariates, data: Observations) -> Array:
+    eta = predictor_of((model, None), (x, data.offset))
+    return data.deviances(model.family, model.link, eta).sum()
+
+
+@jit()
+def _log_likelihood(model: GMLM, x: AbstractCovariates, data: Observations) -> Array:
+    return data.log_likelihood(model.family, _deviance(model, x, data), model.dispersion)

@@ -13,85 +13,90 @@ from .._jit import array_library, jit
 from .._linalg import crossproduct
 from .._modules import replace
 from ._conditioning import uncentred
-from ._covariates import khatri_rao, khatri_rao_adjoint
-from ._formats import CP, modes
+from ._covariates.base import AbstractCovariates, khatri_rao_adjoint, modes, slice_maxima
+from ._covariates.dense import DenseCovariates
+from ._formats import CP
+from ._formats.base import AbstractFormat
 from ._model import GMLM
-from ._problem import Baseline, Flat, Problem, diagonal_curvature
+from ._problem import AbstractProblem, Baseline, Flat
 
 _POWER_ITERATIONS = 6
 
 
 class Draws(NamedTuple):
-    """The randomness of all starts, and a size for each row of a factor.
+    """The randomness of all starts, and a size for each slice of each mode.
 
-    That size undoes the units of a covariate's slice, and is zero for a row that no data reaches.
+    That size undoes the units of a covariate's slice, and is zero for one that no data reaches.
     """
 
-    noise: Float[Array, "starts rows rank"]
-    reach: Float[Array, " rows"]
+    noise: Float[Array, "starts parameters"]
+    reach: list[Array]
 
 
-def draw(problem: Problem, count: int, key: Any) -> Draws:
-    x, data, tensor = problem.covariates.magnitudes(), problem.data, problem.template.parameters
-    xp = array_library(x, data.weights)
-    seen = True if data.weights is None else data.weights.any(axis=0)
-    seen = xp.broadcast_to(seen, modes(tensor.response_shape)).astype(x.dtype)
-    sizes = xp.concatenate(
-        [
-            xp.moveaxis(side, mode, 0).reshape(size, -1).max(axis=1) / xp.maximum(side.max(), 1e-37)
-            for side in (x.reshape(modes(tensor.covariate_shape)), seen)
-            for mode, size in enumerate(side.shape)
-        ]
-    )
-    shape = count, len(sizes), tensor.rank
-    if key is None:
-        noise = np.random.default_rng(0).normal(size=shape).astype(x.dtype)
+@jit("dtype")
+def _magnitudes(covariates: AbstractCovariates, dtype: np.dtype) -> list[Array]:
+    return covariates.magnitudes(dtype)
+
+
+def draw(problem: AbstractProblem, count: int, key: Any) -> Draws:
+    x, dtype, tensor = problem.covariates, problem.template.dtype, problem.template.parameters
+    sizes = x.magnitudes(dtype) if isinstance(x, DenseCovariates) else _magnitudes(x, dtype)
+    if problem.has_entrywise_weights:
+        seen = problem.data.weights.any(axis=0).astype(dtype)
+        sizes += slice_maxima(array_library(seen).broadcast_to(seen, tensor.response_shape))
     else:
-        noise = jax.random.normal(key, shape, x.dtype)
-    return Draws(noise, (sizes > 0) / xp.where(sizes > 0, sizes, 1))  # pyright: ignore[reportArgumentType]
+        sizes += [np.ones(size, dtype) for size in modes(tensor.response_shape)]
+    xp, shape = array_library(sizes), (count, sum(array.size for array in tensor.arrays))
+    if key is None:
+        noise = np.random.default_rng(0).normal(size=shape).astype(dtype)
+    else:
+        noise = jax.random.normal(key, shape, dtype)
+    sizes = [xp.asarray(size) for size in sizes]
+    reach = [(size > 0) * size.max() / xp.where(size > 0, size, 1) for size in sizes]
+    return Draws(noise, reach)  # pyright: ignore[reportArgumentType]
 
 
-def _unit_columns(factor: Array) -> Array:
-    largest = abs(factor).max(axis=0)
-    return factor / jnp.where(largest > 0, largest, 1)
+def _unit(array: Array, axis: int | None = None) -> Array:
+    largest = abs(array).max(axis=axis)
+    return array / jnp.where(largest > 0, largest, 1)
 
 
 @jit("at_zero")
 def cold_start(
-    problem: Problem, baseline: Baseline, draws: Draws, index: Array, at_zero: bool
+    problem: AbstractProblem, baseline: Baseline, draws: Draws, index: Array, at_zero: bool
 ) -> Flat:
-    """Starts 0, 3, ... are taken from the data, and the rest are random.
+    """For CP, starts 0, 3, ... are taken from the data. The rest are random.
 
-    `at_zero` makes the first factor zero, for a solver that begins by solving for it.
+    `at_zero` makes the first array zero, for a solver that begins by solving for it.
     """
-    model, data = problem.template, problem.data
-    cuts = np.cumsum([len(factor) for factor in model.parameters.factors[:-1]])
-    reach = jnp.split(draws.reach[:, None], cuts)
-    tensor = model.parameters.with_factors(
-        jnp.split(draws.noise[index] * draws.reach[:, None], cuts)
-    )
+    model, data, tensor = problem.template, problem.data, problem.template.parameters
+    cuts = np.cumsum([array.size for array in tensor.arrays[:-1]], dtype=int)
+    pieces = zip(jnp.split(draws.noise[index], cuts), tensor.arrays, strict=True)
+    tensor = tensor.with_arrays(new.reshape(old.shape) for new, old in pieces).scaled(draws.reach)
     if model.nonnegative:
         return problem.flatten(_positive_start(problem, baseline, tensor, index % 3 == 0))
 
     y = model.family.per_trial(data.y)[0]
     residual = y if problem.is_gaussian and model.bias is None else y - baseline.mean
     residual = data.weighted(residual).reshape(len(y), -1)
-    if not problem.is_one_block:
+    if isinstance(tensor, CP) and not problem.is_one_block:
         tensor = lax.fori_loop(
             0,
             jnp.where(index % 3 == 0, _POWER_ITERATIONS, 0),
-            lambda _, tensor: _power_iteration(problem, residual, reach, tensor),
+            lambda _, tensor: _power_iteration(problem, residual, draws.reach, tensor),
             tensor,
         )
     if at_zero:
-        tensor = tensor.with_factor(0, jnp.zeros_like(tensor.factors[0]))
+        tensor = tensor.with_array(0, jnp.zeros_like(tensor.arrays[0]))
     else:
         tensor = _modest(problem, baseline, residual, tensor)
     bias = None if model.bias is None else baseline.eta
     return problem.flatten(replace(model, parameters=tensor, bias=bias))
 
 
-def _power_iteration(problem: Problem, residual: Array, reach: list[Array], tensor: CP) -> CP:
+def _power_iteration(
+    problem: AbstractProblem, residual: Array, reach: list[Array], tensor: CP
+) -> CP:
     """A round of orthogonalised ALS (Sharan and Valiant 2017) on the covariance of x and y.
 
     Orthogonal columns keep the components from crowding onto the strongest signal.
@@ -99,59 +104,73 @@ def _power_iteration(problem: Problem, residual: Array, reach: list[Array], tens
 
     def refit(factors: tuple[Array, ...], reach: list[Array], target: Array) -> tuple[Array, ...]:
         for mode, size in enumerate(reach):
-            factor = size * khatri_rao_adjoint(factors, mode, target)
+            factor = size[:, None] * khatri_rao_adjoint(factors, target)[mode]
             if len(factor) >= tensor.rank:
                 factor = jnp.linalg.qr(factor)[0]
             else:
                 # A zero column would stay zero in every later sweep.
-                factor = jnp.where(factor.any(axis=0), _unit_columns(factor), factors[mode])
-            factors = (*factors[:mode], size * factor, *factors[mode + 1 :])
+                factor = jnp.where(factor.any(axis=0), _unit(factor, 0), factors[mode])
+            factors = (*factors[:mode], size[:, None] * factor, *factors[mode + 1 :])
         return factors
 
-    split, covariates = len(tensor.covariate_factors), problem.covariates
+    split, covariates = tensor.split, problem.covariates
     target = covariates.backproject(residual @ tensor.loadings())
     left = refit(tensor.covariate_factors, reach[:split], target)
-    target = crossproduct(covariates.project(khatri_rao(left)), residual).T
-    return tensor.with_factors(left + refit(tensor.response_factors, reach[split:], target))
+    target = crossproduct(covariates.contract(left), residual).T
+    return tensor.with_arrays(left + refit(tensor.response_factors, reach[split:], target))
 
 
-def _modest(problem: Problem, baseline: Baseline, residual: Array, tensor: CP) -> CP:
-    """Turn each component downhill, and size it to a fraction of the predictor's likely spread."""
-    tensor = tensor.with_factors(map(_unit_columns, tensor.factors))
-    scores, loadings = tensor.scores(problem.covariates), tensor.loadings()
-    curvature = diagonal_curvature(problem.data, problem.template, baseline.at(problem.data))
-    spread = jnp.sqrt((baseline.deviance + baseline.rounding) / curvature.sum() / tensor.rank)
-    rising = jax.grad(lambda eta: problem.template.link.mean(eta).sum())(baseline.eta).sum() >= 0
-    downhill = jnp.where(((scores * (residual @ loadings)).sum(axis=0) >= 0) == rising, 1, -1)
-    size = jnp.sqrt((scores**2).mean(axis=0) * (loadings**2).mean(axis=0))
-    change = 0.2 * downhill * spread / jnp.where(size > 0, size, 1)
-    return tensor.with_factor(0, tensor.factors[0] * change).normalised()
+def _parts(tensor: AbstractFormat, slope: AbstractFormat) -> Array:
+    """What each bond of the first array adds to a linear function that has this slope."""
+    axes = tuple(axis for axis, label in enumerate(tensor.wiring[0]) if isinstance(label, int))
+    return (tensor.arrays[0] * slope.arrays[0]).sum(axis=axes, keepdims=True)
 
 
-def _positive_start(problem: Problem, baseline: Baseline, noise: CP, informed: Array) -> GMLM:
-    """Random positive factors, the response's around its margins, that match the mean count."""
-    model, split = problem.template, len(noise.covariate_factors)
-    mean = baseline.mean.reshape(modes(noise.response_shape))
-    factors = [abs(factor) for factor in noise.factors]
-    for mode, size in enumerate(mean.shape):
-        margin = jnp.moveaxis(mean, mode, 0).reshape(size, -1).mean(axis=1, keepdims=True)
-        factors[split + mode] *= margin ** jnp.where(informed, 1, 0.5)
-    tensor = noise.with_factors(map(_unit_columns, factors))
-    size = math.prod(a.mean(axis=0) for a in (tensor.scores(problem.covariates), tensor.loadings()))
-    change = mean.mean() / tensor.rank / jnp.where(size > 0, size, 1)
-    tensor = tensor.with_factor(0, tensor.factors[0] * change).normalised()
+def _modest(
+    problem: AbstractProblem, baseline: Baseline, residual: Array, tensor: AbstractFormat
+) -> AbstractFormat:
+    """Turn each component downhill, and size all to a fraction of the predictor's likely spread."""
+    tensor, model = tensor.with_arrays(map(_unit, tensor.arrays)), problem.template
+    eta, pull = jax.vjp(lambda tensor: tensor.contract(problem.covariates), tensor)
+    rising = jax.grad(lambda eta: model.link.mean(eta).sum())(baseline.eta).sum() >= 0
+    downhill = (_parts(tensor, pull(residual.reshape(eta.shape))[0]) >= 0) == rising
+    constant = replace(model, bias=jnp.ones(tensor.response_shape, eta.dtype))
+    curvature = problem.curved(model, baseline, constant, problem.scores(model))
+    spread, size = (
+        jnp.sqrt((baseline.deviance + baseline.rounding) / curvature),
+        jnp.sqrt((eta**2).mean()),
+    )
+    change = (
+        jnp.where(downhill, 0.2, -0.2).astype(eta.dtype) * spread / jnp.where(size > 0, size, 1)
+    )
+    return tensor.with_array(0, tensor.arrays[0] * change).balanced()
+
+
+def _positive_start(
+    problem: AbstractProblem, baseline: Baseline, noise: AbstractFormat, informed: Array
+) -> GMLM:
+    """Random positive arrays, the response's around its margins, that match the mean count."""
+    model, power = problem.template, jnp.where(informed, 1, 0.5)
+    ones = [jnp.ones(size, model.dtype) for size in modes(noise.covariate_shape)]
+    tensor = noise.scaled(ones + [margin**power for margin in baseline.margins or ()])
+    tensor = tensor.with_arrays(_unit(abs(array)) for array in tensor.arrays)
+    parts = _parts(tensor, jax.grad(problem.total_rate)(tensor, baseline.pooled))
+    weights = 1 if problem.data.weights is None else problem.data.weights.mean()
+    entries = float(problem.covariates.samples * math.prod(noise.response_shape))
+    change = baseline.mean.mean() * weights * entries / parts.size / jnp.where(parts > 0, parts, 1)
+    tensor = tensor.with_array(0, tensor.arrays[0] * change).balanced()
     bias = None if model.bias is None else jnp.sqrt(baseline.mean / 100)
     return replace(model, parameters=jax.tree.map(jnp.sqrt, tensor), bias=bias)
 
 
 @jit()
-def warm_start(problem: Problem, init: GMLM, centre: Array | None) -> Flat:
+def warm_start(problem: AbstractProblem, init: GMLM, centre: AbstractCovariates | None) -> Flat:
     model = replace(problem.template, parameters=init.parameters)
     if model.bias is not None:
         model = replace(model, bias=model.bias if init.bias is None else init.bias)
-        model = model if centre is None else uncentred(model, centre, -1)
-    free = init.family.free_parameter
-    if free is not None and model.family.free_parameter is not None:
+        model = uncentred(model, centre, -1)
+    free, own = init.family.free_parameter, model.family.free_parameter
+    if free is not None and own is not None and free.shape == own.shape:
         model = replace(model, family=model.family.with_free_parameter(free))
     flat = problem.flatten(model)
     return abs(flat) if model.nonnegative else flat

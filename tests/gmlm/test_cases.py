@@ -163,7 +163,7 @@ def test_count_without_covariates_needs_an_intercept():
         (dict(y=Y[:, 0, 0], family="multinomial"), "labels"),
         (dict(solver=mtjax.Multiplicative()), "fit_ptotr"),
         (dict(solver=mtjax.Ridge(1)), "solver"),
-        (dict(init=mtjax.GMLM((4, 3), (3, 2), 1, key=None)), "rank-1"),
+        (dict(init=mtjax.GMLM((4, 3), (3, 2), 1, key=None)), "of rank 1"),
     ],
 )
 def test_bad_input_is_named(options, message):

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
 
 from ..._inputs import Data, as_array
 from .._links import AbstractLink, Log
@@ -38,6 +38,8 @@ class AbstractFamily(eqx.Module):
     support: ClassVar[str] = "this family cannot give that value"
     # Whether responses are labels, which a fit may be able to separate.
     separable: ClassVar[bool] = False
+    # False if the entries of a response are correlated.
+    independent: ClassVar[bool] = True
 
     @abc.abstractmethod
     def deviance(self, y: Array, eta: Array, link: AbstractLink) -> Array:
@@ -71,6 +73,18 @@ class AbstractFamily(eqx.Module):
         mean, change = jax.jvp(link.mean, (eta,), (jnp.ones_like(eta),))
         return slope, jnp.nan_to_num(change / self.variance(mean) * change, posinf=0)
 
+    def information(self, curvature: Array, change: Array) -> Array:
+        """The Fisher information in the predictor, of weighted `curvature`, times a change."""
+        return curvature * change
+
+    def response_variance(self, mean: Array) -> Array:
+        """That of a response of this mean, at unit dispersion."""
+        return self.variance(mean)
+
+    def sample(self, key: PRNGKeyArray, mean: Array, dispersion: Array) -> Array:
+        """Responses of the given means."""
+        raise TypeError(f"Give {type(self).__name__} a `sample` method to draw responses from it.")
+
     @property
     def classes_coupled(self) -> int:
         """The length of a last axis whose entries are not independent; 1 if there is none."""
@@ -78,7 +92,7 @@ class AbstractFamily(eqx.Module):
 
     @property
     def free_parameter(self) -> Array | None:
-        """An unconstrained number in the deviance that a fit is to estimate, if there is one."""
+        """Unconstrained numbers in the deviance that a fit is to estimate, if there are any."""
         return None
 
     def with_free_parameter(self, value: Array) -> Self:

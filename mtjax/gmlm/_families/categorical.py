@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from ..._inputs import Data, as_array, as_count, as_parameter, per_entry, require
 from ..._jit import array_library, is_concrete
@@ -91,6 +91,13 @@ class Binomial(AbstractFamily):
 
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)
+
+    def response_variance(self, mean: Array) -> Array:
+        return mean * (1 - self.per_trial(mean)[0])
+
+    def sample(self, key: PRNGKeyArray, mean: Array, dispersion: Array) -> Array:
+        share, trials = self.per_trial(mean)
+        return jax.random.binomial(key, trials, share, dtype=mean.dtype)
 
     def saturated(self, y: Array, dispersion: Array) -> Array:
         if self.binary:
@@ -203,6 +210,14 @@ class Multinomial(AbstractFamily):
 
     def saturated(self, y: Array, dispersion: Array) -> Array:
         return y * safe_log(y)
+
+    def information(self, curvature: Array, change: Array) -> Array:
+        return (curvature * change[..., None, :]).sum(axis=-1)
+
+    def sample(self, key: PRNGKeyArray, mean: Array, dispersion: Array) -> Array:
+        """Rows of indicators."""
+        drawn = jax.random.categorical(key, jnp.log(mean))
+        return jax.nn.one_hot(drawn, mean.shape[-1], dtype=mean.dtype)
 
     def derivatives(self, y: Array, eta: Array, link: AbstractLink) -> tuple[Array, Array]:
         """The curvature has one more axis: it is a matrix over the classes."""

@@ -3,20 +3,29 @@
 import math
 from typing import ClassVar, final
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
 
 from ..._inputs import Data
 from .._links import AbstractLink
 from .base import AbstractFamily, poisson_saturated
 
 
-@final
-class Gaussian(AbstractFamily):
-    """Normal responses; the dispersion is their variance."""
-
+class AbstractNormal(AbstractFamily):
     default_link: ClassVar[str] = "identity"
     has_dispersion: ClassVar[bool] = True
+
+    def saturated(self, y: Array, dispersion: Array) -> Array:
+        return -jnp.log(2 * math.pi * dispersion) / 2
+
+    def interior(self, mean: Array, margin: float) -> Array:
+        return mean
+
+
+@final
+class Gaussian(AbstractNormal):
+    """Normal responses; the dispersion is their variance."""
 
     def deviance(self, y: Array, eta: Array, link: AbstractLink) -> Array:
         return (y - link.mean(eta)) ** 2
@@ -24,11 +33,8 @@ class Gaussian(AbstractFamily):
     def variance(self, mean: Array) -> Array:
         return jnp.ones_like(mean)
 
-    def saturated(self, y: Array, dispersion: Array) -> Array:
-        return -jnp.log(2 * math.pi * dispersion) / 2
-
-    def interior(self, mean: Array, margin: float) -> Array:
-        return mean
+    def sample(self, key: PRNGKeyArray, mean: Array, dispersion: Array) -> Array:
+        return mean + jnp.sqrt(dispersion) * jax.random.normal(key, mean.shape, mean.dtype)
 
 
 class _AbstractPositive(AbstractFamily):
@@ -50,6 +56,9 @@ class Gamma(_AbstractPositive):
     def variance(self, mean: Array) -> Array:
         return mean**2
 
+    def sample(self, key: PRNGKeyArray, mean: Array, dispersion: Array) -> Array:
+        return mean * dispersion * jax.random.gamma(key, 1 / dispersion, mean.shape, mean.dtype)
+
     def saturated(self, y: Array, dispersion: Array) -> Array:
         return poisson_saturated(1 / dispersion) - jnp.log(dispersion) - jnp.log(y)
 
@@ -63,6 +72,9 @@ class InverseGaussian(_AbstractPositive):
 
     def variance(self, mean: Array) -> Array:
         return mean**3
+
+    def sample(self, key: PRNGKeyArray, mean: Array, dispersion: Array) -> Array:
+        return jax.random.wald(key, mean * dispersion, dtype=mean.dtype) / dispersion
 
     def saturated(self, y: Array, dispersion: Array) -> Array:
         return -(jnp.log(2 * math.pi * dispersion) + 3 * jnp.log(y)) / 2

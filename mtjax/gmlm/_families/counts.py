@@ -6,13 +6,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from ..._inputs import Data, as_nonnegative, require
 from ..._modules import replace
 from ..._trainable import FROZEN
 from .._links import AbstractLink, Log
 from .base import LEAST_CURVATURE, AbstractFamily, poisson_saturated, safe_log
+from .continuous import Gamma
 
 _LEAST_LOG_ALPHA = -25.0
 
@@ -40,6 +41,9 @@ class Poisson(_AbstractCount):
 
     def variance(self, mean: Array) -> Array:
         return mean
+
+    def sample(self, key: PRNGKeyArray, mean: Array, dispersion: Array) -> Array:
+        return jax.random.poisson(key, mean).astype(mean.dtype)
 
     def saturated(self, y: Array, dispersion: Array) -> Array:
         return poisson_saturated(y)
@@ -92,6 +96,10 @@ class NegativeBinomial(_AbstractCount):
 
     def variance(self, mean: Array) -> Array:
         return mean + self.alpha * mean**2
+
+    def sample(self, key: PRNGKeyArray, mean: Array, dispersion: Array) -> Array:
+        first, second = jax.random.split(key)
+        return Poisson().sample(first, Gamma().sample(second, mean, self.alpha), dispersion)
 
     def saturated(self, y: Array, dispersion: Array) -> Array:
         size = 1 / self.alpha

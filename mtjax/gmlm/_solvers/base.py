@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from ..._linalg import epsilon
-from .._problem import Baseline, Flat, Problem
+from .._problem import AbstractProblem, Baseline, Flat
 
 
 class Progress(NamedTuple):
@@ -37,18 +37,22 @@ class AbstractGMLMSolver(eqx.Module):
     # Whether it can start from B = 0, and so from the model without covariates.
     starts_at_zero: ClassVar[bool] = False
 
-    def default_tol(self, problem: Problem) -> float:
+    def default_tol(self, problem: AbstractProblem) -> float:
         return 1e-10
 
-    def check(self, problem: Problem) -> None:
+    def check(self, problem: AbstractProblem) -> None:
         """Refuse a problem that this solver cannot take."""
 
     @abc.abstractmethod
-    def init(self, problem: Problem, baseline: Baseline, flat: Flat, cold: Array) -> Progress:
+    def init(
+        self, problem: AbstractProblem, baseline: Baseline, flat: Flat, cold: Array
+    ) -> Progress:
         """Begin at `flat`, which is `cold` unless it has been fitted before."""
 
     @abc.abstractmethod
-    def step(self, problem: Problem, baseline: Baseline, progress: Progress) -> Progress: ...
+    def step(
+        self, problem: AbstractProblem, baseline: Baseline, progress: Progress
+    ) -> Progress: ...
 
 
 def is_rounding(gain: Array, objective: Array, baseline: Baseline) -> Array:
@@ -78,19 +82,21 @@ class AbstractAlternating(AbstractGMLMSolver):
 
     @abc.abstractmethod
     def sweep(
-        self, problem: Problem, baseline: Baseline, flat: Flat, damping: Array, cold: Array
+        self, problem: AbstractProblem, baseline: Baseline, flat: Flat, damping: Array, cold: Array
     ) -> tuple[Array, Flat, Array]:
         """The objective at `flat`, the parameters a sweep on, and the decrease it promises."""
 
     def push(self, new: Flat, old: Flat, momentum: Array) -> Flat:
         return new + momentum * (new - old)
 
-    def init(self, problem: Problem, baseline: Baseline, flat: Flat, cold: Array) -> Progress:
+    def init(
+        self, problem: AbstractProblem, baseline: Baseline, flat: Flat, cold: Array
+    ) -> Progress:
         one, no = jnp.ones((), flat.dtype), jnp.array(False)
         memory = _Memory(flat, flat, 0 * one, no, one, cold)
         return Progress(flat, jnp.inf * one, jnp.inf * one, no, memory)
 
-    def step(self, problem: Problem, baseline: Baseline, progress: Progress) -> Progress:
+    def step(self, problem: AbstractProblem, baseline: Baseline, progress: Progress) -> Progress:
         candidate, plain, streak, pushed, damping, cold = progress.memory
         objective, swept, gain = self.sweep(problem, baseline, candidate, damping, cold)
         gain = jnp.where(cold | ~jnp.isfinite(gain + objective), jnp.inf, abs(gain) * damping)

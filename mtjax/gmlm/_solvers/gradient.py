@@ -11,7 +11,9 @@ from jaxtyping import Array
 
 from ..._inputs import as_count
 from ..._modules import replace
-from .._problem import Baseline, Flat, Problem
+from .._covariates.dense import DenseCovariates
+from .._dense_problem import DenseProblem
+from .._problem import AbstractProblem, Baseline, Flat
 from .._samples import subset
 from .base import AbstractGMLMSolver, Progress, is_rounding
 
@@ -56,21 +58,32 @@ class Gradient(AbstractGMLMSolver):
                     "L-BFGS needs all samples; with `batch_size`, pass an `optimizer`."
                 )
 
-    def default_tol(self, problem: Problem) -> float:
+    def default_tol(self, problem: AbstractProblem) -> float:
         return 1e-10 if self.batch_size is None else 1e-4
 
-    def init(self, problem: Problem, baseline: Baseline, flat: Flat, cold: Array) -> Progress:
+    def check(self, problem: AbstractProblem) -> None:
+        if problem.penalty.l1 and not problem.template.nonnegative:
+            raise ValueError("Gradients do not settle at the kinks of `l1`; use `IRLS()`.")
+        dense = isinstance(problem, DenseProblem) and isinstance(
+            problem.covariates, DenseCovariates
+        )
+        if self.batch_size is not None and not dense:
+            raise ValueError("`batch_size` needs `x` and `y` as dense arrays.")
+
+    def init(
+        self, problem: AbstractProblem, baseline: Baseline, flat: Flat, cold: Array
+    ) -> Progress:
         curvatures = problem.curvatures(flat, baseline)
         units = jnp.where(curvatures > 0, jnp.sqrt(_size(baseline) / curvatures), 1)
         count, infinity = jnp.zeros((), jnp.int32), jnp.full((), jnp.inf, flat.dtype)
         memory = _Memory(flat / units, units, self.optimizer.init(flat / units), count, count)
         return Progress(flat, infinity, infinity, jnp.array(False), memory)
 
-    def step(self, problem: Problem, baseline: Baseline, progress: Progress) -> Progress:
+    def step(self, problem: AbstractProblem, baseline: Baseline, progress: Progress) -> Progress:
         point, units, state, steps, idle = progress.memory
         optimizer, size = optax.with_extra_args_support(self.optimizer), _size(baseline)
 
-        def update(carry: tuple[Flat, Any], part: Problem) -> tuple[tuple[Flat, Any], Any]:
+        def update(carry: tuple[Flat, Any], part: AbstractProblem) -> tuple[tuple[Flat, Any], Any]:
             def loss(point: Flat) -> Array:
                 return part.value(units * point) / size
 
@@ -118,7 +131,7 @@ def _shuffled(samples: int, batch_size: int, epoch: Array) -> Array:
     return order[: samples - samples % batch_size].reshape(-1, batch_size)
 
 
-def _minibatch(problem: Problem, rows: Array) -> Problem:
+def _minibatch(problem: AbstractProblem, rows: Array) -> AbstractProblem:
     """The problem on some samples, weighted to stand for all."""
 
     def take(leaf: Array) -> Array:

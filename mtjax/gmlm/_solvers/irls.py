@@ -1,5 +1,6 @@
 """Alternating iteratively reweighted least squares."""
 
+import math
 from typing import Any, ClassVar, final
 
 import jax
@@ -9,18 +10,19 @@ from jaxtyping import Array, Float
 from ..._linalg import crossproduct
 from ..._memory import require_memory
 from ..._modules import replace
-from .._formats import modes
+from .._covariance import along_modes
+from .._dense_problem import linearise, misfit, predictor_for
+from .._families.tensor_normal import TensorNormal
+from .._formats import OuterProduct
 from .._likelihood import Observations
 from .._model import GMLM
-from .._problem import Baseline, Flat, Problem, linearise, misfit, predictor_for
+from .._problem import AbstractProblem, Baseline, Flat
 from .._samples import over_samples, total
 from .base import AbstractAlternating
-from .blocks import (
-    ScoreQuadratic,
-    update_covariate_factors,
-    update_response_factors,
-    update_responses_and_intercept,
-)
+from .covariate_side import ScoreQuadratic, as_block, update_covariate_side
+from .design import Design, covariate_design
+from .newton import solve
+from .response_side import update_response_side, update_responses_and_intercept
 
 
 @final
@@ -40,67 +42,125 @@ class IRLS(AbstractAlternating):
     horizon: ClassVar[float] = 100
     starts_at_zero: ClassVar[bool] = True
 
-    def default_tol(self, problem: Problem) -> float:
+    def default_tol(self, problem: AbstractProblem) -> float:
         # An ordinary GLM's coefficients are wanted to many digits, and its steps are cheap.
         return 1e-18 if problem.is_one_block else 1e-10
 
-    def check(self, problem: Problem) -> None:
+    def check(self, problem: AbstractProblem) -> None:
         model, y = problem.template, problem.data.y
         if model.nonnegative:
             raise ValueError("`IRLS` cannot keep factors non-negative; use `Multiplicative()`.")
-        rank, classes = model.parameters.rank, model.family.classes_coupled
-        block = rank * max(*modes(model.parameters.covariate_shape), classes)
+        tensor, classes = model.parameters, model.family.classes_coupled
+        sizes = [tensor.arrays[index].size for index in tensor.side(False)]
+        block, rank = max([*sizes, tensor.width * classes]), tensor.width
+        if isinstance(tensor, OuterProduct):
+            block, rank = classes * max(map(len, tensor.factors)), 1
         numbers = 4 * block**2 + 3 * len(y) * block + 2 * y.size
-        if not problem.is_least_squares:
-            numbers += 3 * rank**2 * (len(y) + classes * y[0].size)
+        if isinstance(tensor, OuterProduct):
+            numbers += 3 * y.size * (1 if problem.is_least_squares else block)
+        elif not problem.is_least_squares:
+            numbers += 3 * rank**2 * (len(y) + classes * math.prod(y.shape[1:]))
         remedy = "Lower the rank, or use `solver=mtjax.Gradient(...)`."
-        require_memory(numbers * y.dtype.itemsize, f"IRLS at rank {rank}", remedy)
+        require_memory(numbers * y.dtype.itemsize, f"IRLS at rank {tensor.rank}", remedy)
 
     def sweep(
-        self, problem: Problem, baseline: Baseline, flat: Flat, damping: Array, cold: Array
+        self, problem: AbstractProblem, baseline: Baseline, flat: Flat, damping: Array, cold: Array
     ) -> tuple[Array, Flat, Array]:
         model = problem.model(flat)
-        first = problem.covariates.partial(model.parameters.covariate_factors, 0)
-        scores = (first * model.parameters.factors[0].T).sum(axis=-1)
-        if problem.is_least_squares:
-            rest, model, gain = _gram_sweep(problem, baseline, model, first, scores, damping)
+        tensor, family = model.parameters, model.family
+        if isinstance(tensor, OuterProduct):
+            scores = problem.scores(model)
+            rest, new, gain = _outer_sweep(problem, baseline, model, scores, damping, cold)
         else:
-            rest, model, gain = _sweep(problem, baseline, model, first, scores, damping, cold)
-        return problem.penalised(problem.model(flat), rest), problem.flatten(model), gain
+            first = covariate_design(tensor, problem.covariates, 0)
+            scores = first.apply(as_block(tensor, 0, first, tensor.arrays[0]))
+            if problem.is_least_squares:
+                rest, new, gain = _gram_sweep(problem, baseline, model, first, scores, damping)
+            else:
+                rest, new, gain = _sweep(problem, baseline, model, first, scores, damping, cold)
+        if isinstance(family, TensorNormal):
+            residual = problem.data.y - new.parameters.contract(problem.covariates)
+            family, more = family.improved(residual)
+            rest, gain = total(misfit, problem.data, model, scores), gain + more
+        elif family.free_parameter is not None:
+            value, more = _family_step(problem, model, scores, damping)
+            family, gain = family.with_free_parameter(value), gain + more
+        return problem.penalised(model, rest), problem.flatten(replace(new, family=family)), gain
+
+
+def _whiteners(model: GMLM) -> list[Array | None]:
+    return model.family.whiteners if isinstance(model.family, TensorNormal) else []
 
 
 def _gram_sweep(
-    problem: Problem, baseline: Baseline, model: GMLM, first: Array, scores: Array, damping: Array
+    problem: AbstractProblem,
+    baseline: Baseline,
+    model: GMLM,
+    first: Design,
+    scores: Array,
+    damping: Array,
 ) -> tuple[Array, GMLM, Array]:
     """Plain least squares, in which Gram matrices stand in for the residual."""
     y, loadings = problem.data.y.reshape(len(scores), -1), model.parameters.loadings()
-    projected, hessian = y @ loadings, loadings.T @ loadings
+    roots, shape = _whiteners(model), (*model.parameters.response_shape, -1)
+    precisions = [None if root is None else root.T @ root for root in roots]
+
+    def precise(columns: Array) -> Array:
+        return along_modes(precisions, columns.reshape(shape), 0).reshape(columns.shape)
+
+    projected, hessian = y @ precise(loadings), loadings.T @ precise(loadings)
     quadratic = ScoreQuadratic(projected - scores @ hessian, hessian, None)
     deviance = baseline.sum_of_squares - (scores * (projected + quadratic.gradient)).sum()
-    tensor, moved, _, gain = update_covariate_factors(
+    tensor, moved, _, gain = update_covariate_side(
         problem, model.parameters, first, quadratic, damping
     )
     if len(loadings) > 1:
         scores += moved
         hessian = scores.T @ scores
-        gradient = crossproduct(scores, y).T - loadings @ hessian
-        tensor, more = update_response_factors(problem, tensor, gradient, hessian, damping)
+        gradient = precise(crossproduct(scores, y).T - loadings @ hessian)
+        tensor, _, more = update_response_side(problem, tensor, gradient, hessian, damping, roots)
         gain += more
     return jnp.maximum(deviance, 0), replace(model, parameters=tensor), gain
 
 
-def _sweep(
-    problem: Problem,
+def _outer_sweep(
+    problem: AbstractProblem,
     baseline: Baseline,
     model: GMLM,
-    first: Array,
+    scores: Array,
+    damping: Array,
+    cold: Array,
+) -> tuple[Array, GMLM, Array]:
+    """The whole predictor takes the place of K, with one column."""
+    data, classes, bias = problem.data, model.family.classes_coupled, model.bias
+    if problem.is_least_squares:
+        hessian = jnp.ones((1, 1), scores.dtype)
+        slope = model.family.information(hessian[0, 0], data.y - model.predictor(scores, None))
+    else:
+        slope, hessian = _quadratic(data, model, scores, baseline, damping, cold)
+        hessian = hessian.reshape(-1, classes, 1, classes, 1)
+    tensor, slope, gain = update_response_side(
+        problem, model.parameters, slope[..., None], hessian, damping, _whiteners(model)
+    )
+    if bias is not None:
+        slope = slope.sum(axis=0).reshape(-1, classes, 1)
+        step = solve(hessian.reshape(len(scores), -1, classes, classes).sum(axis=0), slope, damping)
+        bias, gain = bias.ravel() + step.ravel(), gain + (step * slope).sum()
+    return misfit(data, model, scores), replace(model, parameters=tensor, bias=bias), gain
+
+
+def _sweep(
+    problem: AbstractProblem,
+    baseline: Baseline,
+    model: GMLM,
+    first: Design,
     scores: Array,
     damping: Array,
     cold: Array,
 ) -> tuple[Array, GMLM, Array]:
     """Replace the deviance by a quadratic, once, and minimise that over each factor in turn."""
     loadings, classes = model.parameters.loadings(), model.family.classes_coupled
-    grouped = loadings.reshape(-1, classes, model.parameters.rank)
+    grouped = loadings.reshape(-1, classes, model.parameters.width)
 
     def in_scores(data: Observations, model: GMLM, scores: Array) -> tuple[Array, tuple[Any, ...]]:
         slope, curvature = _quadratic(data, model, scores, baseline, damping, cold)
@@ -113,7 +173,7 @@ def _sweep(
     quadratic = ScoreQuadratic(
         gradient, loadings.T @ loadings if hessian is None else hessian, weights
     )
-    tensor, moved, shift, gain = update_covariate_factors(
+    tensor, moved, shift, gain = update_covariate_side(
         problem, model.parameters, first, quadratic, damping
     )
     bias = None if model.bias is None else model.bias.ravel() + loadings @ shift
@@ -133,7 +193,7 @@ def _sweep(
     design = scores + moved - shift
     if len(loadings) > 1 and bias is None:
         sums = total(in_loadings, problem.data, model, scores, moved, design)
-        tensor, more = update_response_factors(problem, tensor, sums[0], sums[1], damping)
+        tensor, _, more = update_response_side(problem, tensor, sums[0], sums[1], damping)
         gain += more
     elif len(loadings) > 1 and bias is not None:
         mean = quadratic.mean(design)
@@ -143,11 +203,7 @@ def _sweep(
             problem, tensor, sums[0], sums[1], damping
         )
         bias, gain = bias + shift - (tensor.loadings() - loadings) @ mean, gain + more
-    family = model.family
-    if family.free_parameter is not None:
-        value, more = _family_step(problem, model, scores, damping)
-        family, gain = family.with_free_parameter(value), gain + more
-    return deviance, replace(model, parameters=tensor, bias=bias, family=family), gain
+    return deviance, replace(model, parameters=tensor, bias=bias), gain
 
 
 def _quadratic(
@@ -175,7 +231,7 @@ def _quadratic(
 
 
 def _family_step(
-    problem: Problem, model: GMLM, scores: Array, damping: Array
+    problem: AbstractProblem, model: GMLM, scores: Array, damping: Array
 ) -> tuple[Array, Array]:
     """A Newton step of at most 1 in the family's own parameter, and its gain."""
 

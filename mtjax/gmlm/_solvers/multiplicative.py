@@ -1,19 +1,16 @@
 """Multiplicative updates for Poisson tensor-on-tensor regression."""
 
-from typing import ClassVar, NamedTuple, final
+from typing import Any, ClassVar, final
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ..._linalg import crossproduct, epsilon
 from ..._memory import require_memory
 from ..._modules import replace
-from .._covariates import khatri_rao, khatri_rao_adjoint
 from .._formats import CP
-from .._likelihood import Observations
-from .._model import GMLM
-from .._problem import Baseline, Flat, Problem, misfit
-from .._samples import over_samples
+from .._penalty import BlockPenalty
+from .._problem import AbstractProblem, Baseline, Flat
 from .base import AbstractAlternating
 
 # An entry that wants to grow is first raised to this share of its column's largest.
@@ -41,31 +38,37 @@ class Multiplicative(AbstractAlternating):
     default_starts: ClassVar[int] = 4
     race_steps: ClassVar[int] = 100
 
-    def default_tol(self, problem: Problem) -> float:
+    def default_tol(self, problem: AbstractProblem) -> float:
         return 1e-16 if problem.is_one_block else 1e-8
 
-    def check(self, problem: Problem) -> None:
-        if not problem.template.nonnegative:
-            raise ValueError("`Multiplicative` solves `fit_ptotr`'s model and no other.")
-        y, rank = problem.data.y, problem.template.parameters.rank
-        numbers = 2 * y.size + 3 * rank * (len(y) + y[0].size)
-        require_memory(numbers * y.dtype.itemsize, f"A fit at rank {rank}", "Lower the rank.")
+    def check(self, problem: AbstractProblem) -> None:
+        tensor, dtype = problem.template.parameters, problem.template.dtype
+        if not problem.template.nonnegative or not isinstance(tensor, CP):
+            raise ValueError(
+                "`Multiplicative` solves `fit_ptotr`'s model in CP form, and no other."
+            )
+        stored = sum(array.size for array in jax.tree.leaves(problem.data))
+        numbers = 2 * stored + 3 * tensor.rank * problem.covariates.samples + 12 * problem.size
+        require_memory(numbers * dtype.itemsize, f"A fit at rank {tensor.rank}", "Lower the rank.")
 
     def push(self, new: Flat, old: Flat, momentum: Array) -> Flat:
         return new * jnp.clip(jnp.where(old > 0, new / old, 1), 0.1, 10) ** momentum
 
     def sweep(
-        self, problem: Problem, baseline: Baseline, flat: Flat, damping: Array, cold: Array
+        self, problem: AbstractProblem, baseline: Baseline, flat: Flat, damping: Array, cold: Array
     ) -> tuple[Array, Flat, Array]:
-        model, covariates = problem.model(flat), problem.covariates
-        tensor, intercept = model.coefficients, model.intercept
-        split, gain = len(tensor.covariate_factors), jnp.zeros((), flat.dtype)
-        objective, shares = _share_out(problem, tensor, intercept)
+        model = problem.model(flat)
+        tensor, intercept, gain = model.coefficients, model.intercept, jnp.zeros((), flat.dtype)
 
-        def update(
-            old: Array, above: Array, below: Array, pull: Array | float, least: Array
-        ) -> Array:
-            """Minimise the majoriser, in which the ridge pulls each entry down by `pull`."""
+        def share_out(tensor: Any) -> tuple[Array, list[Array], Array | None]:
+            """The objective, and the expectation step for each factor and the intercept."""
+            plain = replace(model, parameters=tensor, bias=intercept, nonnegative=False)
+            deviance, scores, right, own = problem.shares(plain)
+            left = problem.covariates.contract_adjoint(tensor.covariate_factors, scores)
+            return problem.penalised(plain, deviance), [*left, *right], own
+
+        def update(old: Array, above: Array, below: Array, pull: Any, least: Array) -> Array:
+            """Minimise the majoriser, in which penalties pull each entry down by `pull`."""
             nonlocal gain
             divisor = below + jnp.hypot(below, 2 * jnp.sqrt(above) * jnp.sqrt(pull))
             ratio = jnp.where(divisor > 0, 2 * above / divisor, 0)
@@ -73,69 +76,37 @@ class Multiplicative(AbstractAlternating):
             gain += (old * (below + pull) * (ratio - 1) ** 2).sum()
             return old * ratio
 
-        for mode, factor in enumerate(tensor.factors):
-            if len(factor) == 1 and mode > 0:
+        objective, shares, own = share_out(tensor)
+        for mode, factor in enumerate(tensor.arrays):
+            if tensor.is_redundant(mode):
                 continue
             if mode > 0 and not self.accelerate:
-                shares = _share_out(problem, tensor, intercept)[1]
-            if mode < split:
-                side, own, (above, then) = tensor.covariate_factors, mode, shares.covariate
-                below = covariates.backproject(_exposure(problem, tensor.loadings(), 1))
-            else:
-                side, own, (above, then) = tensor.response_factors, mode - split, shares.response
-                below = _exposure(problem, tensor.scores(covariates), 0)
-            now = khatri_rao(side)
-            above = above * jnp.where(now > 0, then / now, 1)
-            above, below = (khatri_rao_adjoint(side, own, sums) for sums in (above, below))
-            pull = 0.0 if problem.ridge is None else problem.ridge * factor @ tensor.gram(mode)
-            tensor = tensor.with_factor(
-                mode, update(factor, above, below, pull, factor.max(axis=0))
-            )
+                shares = share_out(tensor)[1]
+            below = jax.grad(problem.total_rate)(tensor, baseline.pooled).arrays[mode]
+            penalty = problem.penalty.block(tensor, mode)
+            pull, push = _signed_parts(penalty, factor)
+            below = below if penalty.l1 is None else below + penalty.l1 / 2
+            factor = update(factor, shares[mode] + push, below, pull, factor.max(axis=0))
+            tensor = tensor.with_array(mode, factor)
         if intercept is not None:
-            if not self.accelerate:
-                shares = _share_out(problem, tensor, intercept)[1]
-            below = _exposure(problem, jnp.ones((len(problem.data.y), 1), flat.dtype), 0)[:, 0]
-            intercept = update(
-                intercept.ravel(), shares.intercept, below, 0.0, baseline.mean.ravel()
+            own = own if self.accelerate else share_out(tensor)[2]
+            weights = (
+                problem.data.weights if problem.has_entrywise_weights else problem.sample_weights
             )
+            below = weights.sum(axis=0) * (problem.covariates.samples / len(weights))
+            intercept = update(
+                intercept, jnp.reshape(own, intercept.shape), below, 0.0, baseline.mean
+            )  # pyright: ignore[reportArgumentType]
         swept = problem.flatten(replace(model, parameters=tensor, bias=intercept))
         return objective, jnp.sqrt(swept), gain
 
 
-class _Shares(NamedTuple):
-    """The counts that fall to each component, as pairs whose product they are.
-
-    The second of a pair is the Khatri-Rao product of that side's factors.
-    """
-
-    covariate: tuple[Array, Array]
-    response: tuple[Array, Array]
-    intercept: Array
-
-
-def _share_out(problem: Problem, tensor: CP, intercept: Array | None) -> tuple[Array, _Shares]:
-    """The objective, and the expectation step."""
-    model = replace(problem.template, parameters=tensor, bias=intercept, nonnegative=False)
-    loadings = tensor.loadings()
-
-    def visit(data: Observations, model: GMLM, scores: Array) -> tuple[tuple[Array, ...], Array]:
-        mean = model.predictor(scores, data.offset)
-        ratio = jnp.where(data.y > 0, data.y / jnp.maximum(mean, epsilon(mean) * data.y), 0)
-        ratio = data.weighted(ratio).reshape(len(scores), -1)
-        sums = misfit(data, model, scores), crossproduct(scores, ratio).T, ratio.sum(axis=0)
-        return sums, ratio @ loadings
-
-    (deviance, response, own), each = over_samples(
-        visit, problem.data, model, problem.scores(model)
-    )
-    covariate = problem.covariates.backproject(each), khatri_rao(tensor.covariate_factors)
-    return problem.penalised(model, deviance), _Shares(covariate, (response, loadings), own)
-
-
-def _exposure(problem: Problem, matrix: Array, axis: int) -> Array:
-    """The (samples, entries) matrix of weights times another, summed over the given axis."""
-    y, weights = problem.data.y, problem.data.weights
-    if weights is None:
-        return jnp.broadcast_to(matrix.sum(axis=0), ((y[0].size, len(y))[axis], matrix.shape[1]))
-    weights = jnp.broadcast_to(weights, y.shape).reshape(len(y), -1)
-    return weights @ matrix if axis else crossproduct(matrix, weights).T
+def _signed_parts(penalty: BlockPenalty, factor: Array) -> tuple[Any, Any]:
+    """Half the quadratic penalty's gradient is the first less the second, and both are >= 0."""
+    pull = push = 0.0
+    if penalty.own is not None:
+        pull, push = factor @ jnp.maximum(penalty.own, 0), factor @ jnp.maximum(-penalty.own, 0)
+    if penalty.rough is not None:
+        values = jnp.pad(factor @ penalty.rough, [(1, 1), (0, 0)], "edge")
+        pull, push = pull + 2 * values[1:-1], push + values[:-2] + values[2:]
+    return pull, push

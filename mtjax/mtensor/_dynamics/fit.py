@@ -62,7 +62,7 @@ def fit_dynamics(
         solver: Any m-tensor solver. The default is `Sparse()`; as that cannot be traced, under
             jit, vmap or grad it is `LeastSquares()`.
         ts: In place of `derivatives`: the time step, the times, or times for each trajectory.
-            Derivatives are then estimated, eagerly, and those nearest the ends are left out.
+            Derivatives are then estimated, eagerly, and those near the ends count for less.
         controls: The control inputs at each time, in the form of `states`.
         weights: Of each time's squared error.
         discrete: Learn a map.
