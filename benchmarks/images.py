@@ -68,7 +68,7 @@ def classification(images, copies, labels):
 
 
 def series(times, size, events, rank=5):
-    """Counts on a (size, size, size) grid, each component being excited by its own recent counts."""
+    """Counts on a (size, size, size) grid, each component being excited by the next one's."""
     rng = np.random.default_rng(0)
     profiles = rng.dirichlet(np.full(size, 2.0), (3, rank))
     coordinates, amounts = [], np.full(rank, events / rank)
@@ -122,8 +122,8 @@ def sparse_counts():
         return pyttb.sptensor(where, entries.data[:, None], (20, 20, 20, 100))
 
     model = gtotr.ptotr_cp(responses=listed(counts[1:]), covariates=listed(counts[:-1]))
-    peer = timed(lambda: model.fit(rank=5, printitn=0), repeats=1)
-    theirs = -2 * float(peer.result.llf)
+    peer = timed(lambda: model.fit(rank=5), repeats=1)
+    theirs = peer.result.fit_info["deviance"]
     ours = timed(lambda: autoregression(counts, 20))
     table("101 x 20 x 20 x 20", "mtjax", "gtotr", "ratio", "first call", "deviance", "gtotr's")
     compare(f"{counts.nnz} non-zeros", ours, peer, f"{ours.result.deviance:.1f}", f"{theirs:.1f}")

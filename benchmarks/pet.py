@@ -42,10 +42,9 @@ def scan(projector, volume):
 
 def by_mlem(projector, counts, truth):
     """Each iterate's error; and the last, the best, and the best after Gaussian smoothing."""
-    iterates = itertools.accumulate(
-        range(120), lambda v, _: mlem(projector, counts, 1, init=v), initial=None
-    )
-    iterates = [np.asarray(one) for one in itertools.islice(iterates, 1, None)]
+    iterates = [np.asarray(mlem(projector, counts, 1))]
+    while len(iterates) < 120:
+        iterates.append(np.asarray(mlem(projector, counts, 1, init=iterates[-1])))
     errors = [error(one, truth) for one in iterates]
     settings = itertools.product((2, 4, 7, 11, 16, 24, 40), (0.5, 0.75, 1, 1.5, 2))
     smoothed = (ndimage.gaussian_filter(iterates[k], (s, s, s, 0)) for k, s in settings)

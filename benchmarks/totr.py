@@ -19,12 +19,14 @@ REFERENCES = {
 }
 
 
-def draw(format, left, right, rank, samples, seed, family="gaussian", signal=1.0):
+def draw(format, left, right, rank, samples, seed, family="gaussian", signal=1.0, even=False):
     """Covariates, and a model whose predictor has a standard deviation of `signal`."""
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(samples, *left))
     model = mtjax.GMLM(left, right, rank, format=format, family=family, key=None)
     tensor = jax.tree.map(lambda array: rng.normal(size=array.shape), model.parameters)
+    if even:
+        tensor = jax.tree.map(lambda array: array / np.linalg.norm(array, axis=0), tensor)
     change = signal / model.with_coefficients(tensor).linear_predictor(x).std()
     return x, model.with_coefficients(tensor.with_array(0, tensor.arrays[0] * change))
 
@@ -125,13 +127,15 @@ def levels():
 
 def ranks():
     table('`rank="auto"`, runs of 10 that find rank', *range(1, 6))
-    for family in ("gaussian", "poisson"):
+    for family, even in (("gaussian", True), ("poisson", True), ("gaussian", False)):
         found = []
         for rank in range(1, 6):
-            drawn = (draw("cp", (8, 6), (7, 6), rank, 200, seed, family, 0.7) for seed in range(10))
+            drawn = (
+                draw("cp", (8, 6), (7, 6), rank, 200, seed, family, 0.7, even) for seed in range(10)
+            )
             fits = (mtjax.fit_gmlm(x, responses(m, x, 0), family=family) for x, m in drawn)
             found.append(sum(fit.rank == rank for fit in fits))
-        row(family, *found)
+        row(f"{family}, components of {'equal' if even else 'random'} size", *found)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,10 @@
 import importlib
 
 from . import kernels
+from ._saving import load, save
 from ._status import FitWarning, Status
 from ._trainable import trainable
+from .gmlm._batchwise import fit_gmlm_batches
 from .gmlm._covariance import ARMA
 from .gmlm._covariates.sparse import SparseCounts, SparseCovariates
 from .gmlm._covariates.wrappers import OperatorCovariates
@@ -48,6 +50,7 @@ from .mtensor._models import KernelModel, SumModel, TermModel
 from .mtensor._result import MTensorFit
 from .mtensor._sobol import SobolIndices, sobol_indices
 from .mtensor._solvers.ali import ALI
+from .mtensor._solvers.iterative import Iterative
 from .mtensor._solvers.least_squares import LeastSquares, Ridge
 from .mtensor._solvers.sparse import Sparse
 from .mtensor._solvers.spectral import Truncated
@@ -83,6 +86,7 @@ __all__ = [
     "Identity",
     "Inverse",
     "InverseGaussian",
+    "Iterative",
     "KernelModel",
     "LeastSquares",
     "Legendre",
@@ -119,14 +123,17 @@ __all__ = [
     "Tucker",
     "fit_dynamics",
     "fit_gmlm",
+    "fit_gmlm_batches",
     "fit_mtensor",
     "fit_ptotr",
     "fit_stream",
     "fit_surrogate",
     "fit_totr",
     "kernels",
+    "load",
     "log_marginal_likelihood",
     "nested_test",
+    "save",
     "simulate",
     "sobol_indices",
     "trainable",

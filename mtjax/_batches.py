@@ -10,6 +10,7 @@ from jaxtyping import Array, PyTree
 
 from ._inputs import Data
 from ._jit import is_concrete, is_eager, jit
+from ._sharding import map_shards
 
 Model = TypeVar("Model")
 
@@ -20,6 +21,16 @@ _CHUNK_ENTRIES = 2**24
 def chunk_size(width: int) -> int:
     """How many samples to take at once, when each takes `width` numbers."""
     return max(1, _CHUNK_ENTRIES // max(width, 1))
+
+
+def padded_samples(weights: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+    """The arrays and then the weights, filled up at weight zero to one of few sizes."""
+    step = 2 ** max(len(weights).bit_length() - 4, 5)
+
+    def pad(array: np.ndarray, mode: Any) -> np.ndarray:
+        return np.pad(array, [(0, -len(array) % step)] + [(0, 0)] * (array.ndim - 1), mode)
+
+    return [*(pad(array, "edge") for array in arrays), pad(weights, "constant")]
 
 
 def split(tree: PyTree, size: int) -> PyTree:
@@ -45,7 +56,18 @@ def map_chunks(function: Callable[[Any], Array], tree: PyTree, size: int) -> Arr
 
 @jit("function", "size")
 def _apply(function: Callable[[Any, Any], Array], model: Any, batch: PyTree, size: int) -> Array:
-    return map_chunks(lambda chunk: function(model, chunk), batch, size)
+    def of_chunk(chunk: PyTree) -> Array:
+        return function(model, chunk)
+
+    samples = jax.tree.leaves(batch)[0].shape[0]
+    if not jax.export.is_symbolic_dim(samples):
+        return map_shards(lambda rows: map_chunks(of_chunk, rows, size), batch)
+    size = min(size, _SIZES[1])
+    rows = jnp.arange((samples + size - 1) // size * size).reshape(-1, size)
+    values = jax.lax.map(
+        lambda r: of_chunk(jax.tree.map(lambda a: jnp.take(a, r, 0, mode="clip"), batch)), rows
+    )
+    return values[jnp.divmod(jnp.arange(samples), size)]
 
 
 def in_batches(
@@ -57,8 +79,8 @@ def in_batches(
     compiles nothing.
     """
     sizes = [min(size, chunk_size(width)) for size in _SIZES]
-    samples = len(jax.tree.leaves(batch)[0])
-    if samples == 0 or not (is_eager() and is_concrete(batch)):
+    samples = jax.tree.leaves(batch)[0].shape[0]
+    if not (is_eager() and is_concrete(batch)) or samples == 0:
         return _apply(function, model, batch, sizes[-1])
     pieces, start = [], 0
     while (left := samples - start) > 0:

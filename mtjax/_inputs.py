@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from ._jit import array_library, is_concrete
+from ._jit import array_library, is_concrete, is_eager, is_traced
 
 Data = np.ndarray | jax.Array
 Names = tuple[Hashable, ...] | None
@@ -25,7 +25,9 @@ def as_array(name: str, value: Any) -> Data:
     if isinstance(value, np.ma.MaskedArray):
         value = np.where(np.ma.getmaskarray(value), np.nan, value.data)
     try:
-        array = np.asarray(value)
+        array = (
+            value if isinstance(value, jax.Array) and not is_concrete(value) else np.asarray(value)
+        )
     except jax.errors.TracerArrayConversionError:
         array = jnp.asarray(value)
     except ValueError as error:
@@ -107,9 +109,11 @@ def _place(name: str, index: tuple[int, ...]) -> str:
 
 def require(name: str, array: Data, good: Any, remedy: str) -> None:
     """Name the first entry that is not good. Traced input is left to the fit's status."""
-    if is_concrete(array, good) and not np.all(good):
-        index = np.unravel_index(np.argmin(np.broadcast_to(good, array.shape)), array.shape)
-        raise ValueError(f"{_place(name, tuple(map(int, index)))} is {array[index]}; {remedy}.")
+    xp = array_library(array, good)
+    if not is_traced(array, good) and (xp is np or is_eager()) and not xp.all(good):
+        first = int(xp.argmin(xp.broadcast_to(good, array.shape)))
+        index = tuple(map(int, np.unravel_index(first, array.shape)))
+        raise ValueError(f"{_place(name, index)} is {array[index]}; {remedy}.")
 
 
 def require_same_samples(x: Data, y: Data) -> int:
@@ -171,10 +175,10 @@ _USE_FLOAT64 = (
 
 def require_resolution(name: str, array: Data, dtype: np.dtype, error: float) -> None:
     """Refuse a column that float32 rounds by more than `error` times its spread."""
-    if dtype != np.float32 or not isinstance(array, np.ndarray):
+    if dtype != np.float32 or not (is_concrete(array) or is_eager()):
         return
-    columns = array.reshape(len(array), -1)
-    low, high = (extreme.reduce(columns).astype(float) for extreme in (np.fmin, np.fmax))
+    columns, xp = array.reshape(len(array), -1), array_library(array)
+    low, high = (np.asarray(extreme(columns, 0), float) for extreme in (xp.nanmin, xp.nanmax))
     spread, size = high - low, np.maximum(abs(low), abs(high))
     varies = spread > 8 * np.finfo(float).eps * size
     lost = varies & (error * spread < np.finfo(dtype).eps / 2 * size)

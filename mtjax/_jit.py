@@ -25,9 +25,19 @@ def is_eager() -> bool:
     return get_opaque_trace_state() == _TOP_LEVEL
 
 
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
 def is_concrete(*trees: Any) -> bool:
-    """Whether the values of all leaves can be read."""
-    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    """Whether the host can read all leaves, without gathering any from several devices."""
+    arrays = [leaf for leaf in jax.tree.leaves(trees) if isinstance(leaf, jax.Array)]
+    return not is_traced(arrays) and all(array.is_fully_replicated for array in arrays)
+
+
+def for_backend(cpu: int, accelerator: int) -> int:
+    """A size of tile or chunk: a CPU's fits its cache, and an accelerator's fills its cores."""
+    return cpu if jax.default_backend() == "cpu" else accelerator
 
 
 def array_library(*trees: Any) -> Any:

@@ -1,9 +1,13 @@
-"""Changing a field of a frozen module."""
+"""What mtjax adds to equinox's modules."""
 
 import copy
+import dataclasses
 from typing import Any, TypeVar
 
 import equinox as eqx
+import jax
+import numpy as np
+import wadler_lindig
 
 Module = TypeVar("Module", bound=eqx.Module)
 
@@ -14,3 +18,29 @@ def replace(module: Module, **fields: Any) -> Module:
     for name, value in fields.items():
         object.__setattr__(module, name, value)
     return module
+
+
+def brief(value: Any) -> str:
+    """A number as itself, an array as its type and shape, and a long tuple in part."""
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
+        if value.ndim or isinstance(value, jax.core.Tracer):  # pyright: ignore[reportAttributeAccessIssue]
+            return f"{value.dtype}{list(value.shape)}"
+        return f"{value.item():.6g}"
+    if type(value) is tuple:
+        parts = [*map(brief, value[:6]), *["..."] * (len(value) > 6)]
+        return f"({', '.join(parts)}{',' * (len(value) == 1)})"
+    return repr(value)
+
+
+class AbstractBrief(eqx.Module):
+    """A module that prints on one line, also inside a larger one."""
+
+    def _shown(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.repr}  # pyright: ignore[reportArgumentType]
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={brief(one)}" for name, one in self._shown().items() if one is not None)
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def __pdoc__(self, **_: Any) -> wadler_lindig.AbstractDoc:
+        return wadler_lindig.TextDoc(repr(self))

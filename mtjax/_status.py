@@ -7,6 +7,7 @@ import equinox as eqx
 from jaxtyping import Array, Bool
 
 from ._jit import is_concrete
+from ._modules import AbstractBrief
 
 
 class Status(eqx.Enumeration):
@@ -18,8 +19,8 @@ class Status(eqx.Enumeration):
 
     success = "converged"
     out_of_steps = (
-        "the fit ran out of steps; raise `max_steps`, continue with `init=fit.model`, or, if "
-        "components keep growing, lower the rank or add a `ridge`"
+        "the fit ran out of steps; raise `max_steps` or the penalty. A tensor regression can go on "
+        "with `init=fit.model`; if its components keep growing, lower the rank"
     )
     stalled = (
         "the fit stalled short of an optimum; try another link or solver, a smaller learning "
@@ -43,7 +44,7 @@ class FitWarning(UserWarning):
     """An eager fit returned a model without having converged."""
 
 
-class AbstractFit(eqx.Module):
+class AbstractFit(AbstractBrief):
     """The result of a fit: a model, and diagnostics that the model does not carry."""
 
     status: eqx.AbstractVar[Status]
@@ -55,6 +56,14 @@ class AbstractFit(eqx.Module):
     @abc.abstractmethod
     def _facts(self) -> tuple[str, dict[str, object]]:
         """The title and the rows of the summary."""
+
+    def _shown(self) -> dict[str, object]:
+        ended = (
+            Status[self.status].split(";")[0]
+            if is_concrete(self.status) and self.converged.ndim == 0
+            else None
+        )
+        return {"model": getattr(self, "model", None), "status": ended}
 
     def summary(self) -> str:
         """A short report, for `print`."""

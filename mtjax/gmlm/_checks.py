@@ -20,6 +20,7 @@ from .._inputs import (
     require_weights,
 )
 from .._jit import array_library, is_concrete, jit
+from .._sharding import row
 from ._covariates import as_structured
 from ._covariates.base import AbstractCovariates
 from ._covariates.dense import DenseCovariates
@@ -115,7 +116,7 @@ def _dense(x: Any, unused: Any, dtype: np.dtype) -> DenseCovariates:
     if not is_concrete(unused) or np.any(unused):
         xp = array_library(x, unused)
         unused = xp.broadcast_to(unused, len(x))
-        x = xp.where(unused.reshape(-1, *[1] * (x.ndim - 1)), x[xp.argmin(unused)], x)
+        x = xp.where(unused.reshape(-1, *[1] * (x.ndim - 1)), row(x, xp.argmin(unused)), x)
     require("x", x, finite(x), "fill it in, drop that sample or give it weight 0")
     require_resolution("x", x, dtype, 1e-3)
     return DenseCovariates(cast("x", x, dtype))

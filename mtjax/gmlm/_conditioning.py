@@ -10,6 +10,7 @@ from jaxtyping import Array
 
 from .._jit import array_library, is_concrete, jit
 from .._modules import replace
+from .._sharding import mesh_of
 from ._covariates.base import AbstractCovariates
 from ._covariates.dense import DenseCovariates
 from ._covariates.wrappers import Rescaled
@@ -59,7 +60,7 @@ def centred(problem: AbstractProblem) -> tuple[AbstractProblem, AbstractCovariat
     if problem.is_least_squares:
         centre = _mean(fixed, weights)
     else:
-        some = fixed[:: -(-len(x) // 31)]
+        some = fixed[np.arange(0, len(x), -(-len(x) // 31))]
         centre = xp.sort(some, axis=0)[len(some) // 2]
     low, high = fixed.min(axis=0), fixed.max(axis=0)
     varies = high - low > 8 * np.finfo(x.dtype).eps * xp.maximum(abs(low), abs(high))
@@ -96,7 +97,9 @@ def plain_least_squares(problem: AbstractProblem) -> tuple[AbstractProblem, Arra
             x = DenseCovariates(root.reshape(-1, *[1] * len(x.shape)) * x.array)
         else:
             x = Rescaled(x, None, root[:, 0])
-    worthwhile = 4 * entries <= len(y) and entries <= 64 * model.parameters.width
+    worthwhile = (
+        4 * entries <= len(y) and entries <= 64 * model.parameters.width and not mesh_of(x, y)
+    )
     if dense and worthwhile and model.family.independent and not problem.is_one_block:
         basis, triangle = xp.linalg.qr(x.array.reshape(len(y), -1))  # pyright: ignore
         whole, y = xp.vdot(y, y), basis.T @ y

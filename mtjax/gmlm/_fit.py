@@ -5,6 +5,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from jaxtyping import ArrayLike, PRNGKeyArray
 
+from .._sharding import any_mesh
 from .._status import announce
 from ._checks import pose
 from ._families.base import AbstractFamily
@@ -135,6 +136,7 @@ def fit_ptotr(
     return _fit(x, y, rank, "poisson", "identity", True, options, intercept=intercept)
 
 
+@any_mesh()
 def _fit(
     x: Any,
     y: Any,
@@ -159,7 +161,7 @@ def _fit(
         fit = choose(problem, settings, any_rank, any_ridge, options.get("criterion"))
     else:
         fit = solve(problem, settings)
-    announce(fit.status, depth=2)
+    announce(fit.status, depth=3)
     return fit
 
 

@@ -30,14 +30,20 @@ def _at_optimum_jvp(
     problem, flat = primals[0], at_optimum(*primals)
     gradient, eps = jax.grad(AbstractProblem.value, 1), epsilon(flat)
     push = jax.jvp(lambda problem: gradient(problem, flat), (problem,), (tangents[0],))[1]
-    hessian = jax.linearize(lambda flat: gradient(problem, flat), flat)[1]
+    slope, hessian = jax.linearize(lambda flat: gradient(problem, flat), flat)
     diagonal = lax.stop_gradient(2 * problem.curvatures(flat))
     # What an l1 term holds at zero stays there.
     moves = (diagonal > 0) & ((flat != 0) | (not problem.penalty.l1))
     units = jnp.where(moves, lax.rsqrt(diagonal), 0)
+    # Short of the exact optimum, those singular directions curve either way by about this much.
+    size = jnp.sqrt((diagonal * flat**2).sum())
+    doubt = lax.stop_gradient(
+        2 * jnp.linalg.norm(units * slope) / jnp.where(size > 0, size, jnp.inf)
+    )
+    damping = eps**0.75 + jnp.minimum(doubt, 1e-2)
 
     def product(vector: Flat) -> Flat:
-        return units * hessian(units * vector) + eps**0.75 * vector
+        return units * hessian(units * vector) + damping * vector
 
     def solve(product: Callable[[Flat], Flat], right: Flat) -> Flat:
         return cg(product, right, tol=eps**0.625, maxiter=10 * len(flat) + 100)[0]

@@ -97,7 +97,7 @@ class Observations(eqx.Module):
         if xp is not np:
             y = xp.where(good, y, np.nan)
         if weights is not None:
-            y = xp.where(unseen, y.ravel()[xp.argmax(good & ~unseen)], y)
+            y = xp.where(unseen, xp.where(good & ~unseen, y, -np.inf).max(), y)
         if offset is not None:
             offset = cast("offset", per_entry("offset", offset, y.shape), dtype)
             offset = offset if weights is None else xp.where(unseen & ~finite(offset), 0, offset)

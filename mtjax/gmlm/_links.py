@@ -4,14 +4,15 @@ import abc
 import math
 from typing import final
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.scipy import special
 from jaxtyping import Array
 
+from .._modules import AbstractBrief
 
-class AbstractLink(eqx.Module):
+
+class AbstractLink(AbstractBrief):
     """A subclass gives `mean` and `predictor`, each entry by entry.
 
     Likelihoods use `log_mean` and `log_complement`; override them to stay exact in the tails.

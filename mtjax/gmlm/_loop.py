@@ -109,7 +109,8 @@ class _Pacer:
             if self.began is None:  # that stretch included the compilation
                 self.began = now
                 continue
-            self.stretch = max(1, min(4 * self.stretch, int(0.5 * taken / (now - before))))
+            if jax.process_count() == 1:  # several must all pause at the same steps
+                self.stretch = max(1, min(4 * self.stretch, int(0.5 * taken / (now - before))))
             if self.bar is None and now - self.began > _SECONDS_BEFORE_BAR:
                 self.bar = tqdm(desc="fitting", unit=" steps", leave=False, mininterval=1)
             if self.bar is not None:

@@ -25,7 +25,8 @@ from .._inputs import (
 )
 from .._jit import array_library, jit
 from .._memory import require_memory
-from .._modules import replace
+from .._modules import AbstractBrief, replace
+from .._sharding import any_mesh
 from ._covariates import as_structured
 from ._covariates.base import AbstractCovariates
 from ._covariates.dense import DenseCovariates
@@ -46,7 +47,7 @@ def family_and_link(family: Any, link: Any) -> tuple[AbstractFamily, AbstractLin
 
 
 @final
-class GMLM(eqx.Module):
+class GMLM(AbstractBrief):
     """link(mean of Y) = <X|B> + intercept + offset, with B in a low-rank `format`.
 
     The constructor gives an untrained model, from the shapes of one covariate and one response.
@@ -136,6 +137,11 @@ class GMLM(eqx.Module):
         kind = f"{sign}{type(tensor).__name__} of rank {tensor.rank}"
         return f"a map {tensor.covariate_shape} -> {tensor.response_shape}, {kind}"
 
+    def _shown(self) -> dict[str, Any]:
+        names = "parameters", "family", "link"
+        flags = {"intercept": self.bias is not None, "nonnegative": self.nonnegative or None}
+        return {name: getattr(self, name) for name in names} | flags
+
     def with_coefficients(self, tensor: AbstractFormat) -> "GMLM":
         """The same model with another B of its shape, in any format."""
         own = self.parameters
@@ -202,6 +208,7 @@ class GMLM(eqx.Module):
         """The link of the mean, for each sample of a batch."""
         return self.over_batch(predictor_of, x, offset)
 
+    @any_mesh(per_sample=True)
     def over_batch(
         self,
         function: Callable[..., Array],
@@ -232,6 +239,7 @@ class GMLM(eqx.Module):
         weights = 1.0 if weights is None else per_entry("weights", weights, mean.shape)
         return _sample(self, key, mean, weights)
 
+    @any_mesh()
     def deviance(
         self,
         x: ArrayLike,
@@ -244,6 +252,7 @@ class GMLM(eqx.Module):
         """The deviance of a batch. The keywords are those of a fit."""
         return _deviance(*self._batch(x, y, offset, weights, mask))
 
+    @any_mesh()
     def log_likelihood(
         self,
         x: ArrayLike,

@@ -78,23 +78,19 @@ class Penalty(eqx.Module):
 
     @classmethod
     def checked(cls, tensor: AbstractFormat, ridge: Any, smoothness: Any, l1: Any) -> "Penalty":
-        order, split, dtype = len(tensor.shape), len(tensor.covariate_shape), tensor.arrays[0].dtype
+        order, dtype = len(tensor.shape), tensor.arrays[0].dtype
 
         def per_mode(name: str, value: Any) -> dict[int, Array]:
             if not isinstance(value, Mapping):
                 value = {} if value is None else dict.fromkeys(range(order), value)
             strengths = {}
             for axis, strength in value.items():
-                if not isinstance(axis, int | np.integer) or not -order <= axis < order:
-                    raise ValueError(
-                        f"`{name}` names mode {axis!r}, but B has shape {tensor.shape}."
-                    )
-                axis, strength = (
-                    int(axis) % order,
+                mode, strength = (
+                    tensor.label(axis),
                     cast(name, as_nonnegative(name, strength), dtype),
                 )
                 if not is_concrete(strength) or strength > 0:
-                    strengths[axis if axis < split else axis - split + tensor.split] = strength
+                    strengths[mode] = strength
             return strengths
 
         ridge = None if ridge is None else cast("ridge", as_nonnegative("ridge", ridge), dtype)

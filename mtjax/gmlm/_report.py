@@ -1,5 +1,8 @@
 """Working out a fit's diagnostics."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
@@ -53,37 +56,64 @@ def report(
         constants = 0 if model.bias is None else model.bias.size // model.family.classes_coupled
         zeros = sum((array == 0).sum(dtype=freedom.dtype) for array in tensor.arrays)
         freedom = jnp.maximum(freedom - zeros, constants)
-    family, (deviance, pearson) = model.family, problem.errors(model)
-    deviance, count = jnp.maximum(deviance, 0), problem.data.count(family)
-    if family.has_dispersion:
-        dispersion = pearson / (count if problem.is_gaussian else jnp.maximum(count - freedom, 1))
-        least = float(jnp.finfo(flat.dtype).tiny) ** 0.9
-        model = replace(model, log_dispersion=jnp.log(jnp.maximum(dispersion, least)))
-
-    log_likelihood = problem.saturated(model) - deviance / (2 * model.dispersion)
-    objective, history = deviance + problem.penalty.value(model.coefficients), run.history
+    family, zero = model.family, jnp.zeros((), flat.dtype)
     if family.free_parameter is not None:
         freedom += family.free_parameter.size
-        history += objective - run.progress.objective
+    numbers = dict.fromkeys(("objective", "deviance", "log_likelihood", "aic", "bic"), zero)
+    fit = GMLMFit(
+        model=model,
+        status=Status.where(run.progress.stalled, Status.stalled, Status.out_of_steps),
+        degrees_of_freedom=freedom,
+        observations=zero,
+        ridge=zero,
+        history=jnp.where(jnp.arange(len(run.history)) < run.steps, run.history, jnp.nan),
+        steps=run.steps - 1,
+        starts=starts,
+        **numbers,
+    )
+    count = problem.data.count(family)
+    fit = with_likelihood(fit, problem, *problem.errors(model), count, problem.saturated)
 
-    status = Status.where(run.progress.stalled, Status.stalled, Status.out_of_steps)
-    status = Status.where(run.converged, Status.success, status)
+    status = Status.where(run.converged, Status.success, fit.status)
     if family.separable:
         separated = _separated(problem, model, problem.model(run.earlier))
         status = Status.where(separated, Status.separation, status)
-    status = Status.where(jnp.isfinite(objective), status, Status.not_finite)
-    return GMLMFit(
-        model=uncentred(replace(model, family=family.for_prediction()), centre),
+    status = Status.where(jnp.isfinite(fit.objective), status, Status.not_finite)
+    shift = 0 if family.free_parameter is None else fit.objective - run.progress.objective
+    return replace(
+        fit,
+        model=uncentred(replace(fit.model, family=family.for_prediction()), centre),
         status=Status.where(valid, status, Status.invalid_input),
-        objective=objective,
+        history=fit.history + shift,
+    )
+
+
+def with_likelihood(
+    fit: GMLMFit,
+    problem: AbstractProblem,
+    deviance: Any,
+    pearson: Any,
+    count: Any,
+    saturated: Callable[[GMLM], Any],
+) -> GMLMFit:
+    """The fit with the dispersion, and all that follows from the data's totals."""
+    model, freedom, deviance = fit.model, fit.degrees_of_freedom, jnp.maximum(deviance, 0)
+    if model.family.has_dispersion:
+        dispersion = pearson / (count if problem.is_gaussian else jnp.maximum(count - freedom, 1))
+        least = float(jnp.finfo(model.dtype).tiny) ** 0.9
+        model = replace(model, log_dispersion=jnp.log(jnp.maximum(dispersion, least)))
+    log_likelihood, ridge = (
+        saturated(model) - deviance / (2 * model.dispersion),
+        problem.penalty.ridge,
+    )
+    return replace(
+        fit,
+        model=model,
+        objective=deviance + problem.penalty.value(model.coefficients),
         deviance=deviance,
         log_likelihood=log_likelihood,
         aic=2 * freedom - 2 * log_likelihood,
         bic=jnp.log(count) * freedom - 2 * log_likelihood,
-        degrees_of_freedom=freedom,
-        observations=count,
-        ridge=jnp.zeros_like(deviance) if problem.penalty.ridge is None else problem.penalty.ridge,
-        history=jnp.where(jnp.arange(len(history)) < run.steps, history, jnp.nan),
-        steps=run.steps - 1,
-        starts=starts,
+        observations=jnp.asarray(count),
+        ridge=jnp.asarray(0 if ridge is None else ridge, model.dtype),
     )

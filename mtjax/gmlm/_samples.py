@@ -8,11 +8,17 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from .._jit import for_backend
 from .._modules import replace
+from .._sharding import on_shards
 from ._likelihood import Observations
 from ._model import GMLM
 
-_CHUNK_ENTRIES = 2**19
+_CHUNK_ENTRIES = 2**19, 2**26
+
+
+def _is_per_sample(leaf: Array, data: Observations) -> bool:
+    return leaf.ndim == data.y.ndim and len(leaf) == len(data.y)
 
 
 def subset(
@@ -21,7 +27,7 @@ def subset(
     """The samples that `take` picks, their weights multiplied by `share`."""
 
     def part(leaf: Array) -> Array:
-        return take(leaf) if leaf.ndim == data.y.ndim and len(leaf) == len(data.y) else leaf
+        return take(leaf) if _is_per_sample(leaf, data) else leaf
 
     some, family = jax.tree.map(part, (data, model.family))
     share = share.astype(data.y.dtype).reshape(-1, *[1] * (data.y.ndim - 1))
@@ -36,8 +42,21 @@ def over_samples(
 
     Samples of weight zero must add nothing to the sums.
     """
+    leaves, structure = jax.tree.flatten((data, model.family))
+    own = {k: leaf for k, leaf in enumerate(leaves) if _is_per_sample(leaf, data)}
+
+    def local(arrays: tuple[dict[int, Array], Any]) -> tuple[Any, Any]:
+        some, family = structure.unflatten([arrays[0].get(*pair) for pair in enumerate(leaves)])
+        return _over_chunks(visit, some, replace(model, family=family), *arrays[1])
+
+    return on_shards(local, (own, rows))
+
+
+def _over_chunks(
+    visit: Callable[..., tuple[Any, Any]], data: Observations, model: GMLM, *rows: Array
+) -> tuple[Any, Any]:
     samples = len(data.y)
-    count = min(samples, -(-data.y.size // _CHUNK_ENTRIES))
+    count = min(samples, -(-data.y.size // for_backend(*_CHUNK_ENTRIES)))
     if count == 1:
         return visit(data, model, *rows)
     size = -(-samples // count)

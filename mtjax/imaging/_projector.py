@@ -13,12 +13,12 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._batches import split
 from .._inputs import as_array, as_count, as_parameter, as_shape, cast, finite, float_type, require
-from .._jit import jit
+from .._jit import for_backend, jit
 from .._trainable import FROZEN
 from ..gmlm._covariates.base import AbstractCovariates, Scores, Shape
 
 # The lines of the image that one fused step crosses, and the numbers that it accumulates.
-_LINES, _ENTRIES = 4, 2**17
+_LINES, _ENTRIES = 4, (2**17, 2**25)
 
 
 @final
@@ -90,7 +90,7 @@ class Projector(AbstractCovariates):
         return jax.tree.map(lambda array: array[chosen.ravel()], self)
 
     def select(self, values: Any) -> Any:
-        """This projector's bins of whole sinograms, (detectors, angles, ...); or values for each."""
+        """Its bins of whole sinograms, (detectors, angles, ...); or its own values."""
         values = as_array("counts", values)
         whole = values.shape[:2] == self.sinogram_shape
         if whole and len(values) != self.samples:
@@ -132,7 +132,9 @@ class Projector(AbstractCovariates):
         flat = abs(sine) > abs(cosine)
         major, minor = jnp.where(flat, sine, cosine), jnp.where(flat, cosine, sine)
         start = jnp.where(flat, -self.offsets, self.offsets).astype(dtype) / major + (size // 2 + 1)
-        rays = split((start, minor / major, flat.astype(jnp.int32)), max(_ENTRIES // rank, 64))
+        rays = split(
+            (start, minor / major, flat.astype(jnp.int32)), max(for_backend(*_ENTRIES) // rank, 64)
+        )
 
         def cross(totals: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
             @jax.checkpoint

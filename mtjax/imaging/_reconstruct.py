@@ -16,6 +16,7 @@ from .._jit import array_library, is_eager, jit
 from .._memory import require_memory
 from .._status import Status, announce
 from ..gmlm._checks import pose
+from ..gmlm._model import GMLM
 from ..gmlm._result import GMLMFit
 from ..gmlm._solve import Settings, solve
 from ._projector import Projector
@@ -42,6 +43,19 @@ def _mean_activity(lengths: Any, counts: Any, attenuation: Any) -> Any:
     return array_library(counts, exposure).maximum(counts.mean(), 1e-9) / exposure
 
 
+def _bumps(template: GMLM, level: Any) -> GMLM:
+    """A start of smooth blobs. Roughness where few lines cross would stay in the result."""
+    tensor, rng = template.parameters, np.random.default_rng(0)
+    rank, factors = tensor.width, []
+    for mode, size in enumerate(tensor.sizes):
+        distance = (np.arange(size)[:, None] + 0.5) / size - rng.random(rank)
+        width = 0.5 / rank ** (1 / 3) if mode < 3 else 1
+        factors.append(np.exp(-((distance / width) ** 2) / 2) + 0.01)
+    mean = np.prod([factor.mean(axis=0) for factor in factors], axis=0).sum()
+    change = (level / mean) ** (1 / len(factors))
+    return template.with_coefficients(tensor.with_arrays(factor * change for factor in factors))
+
+
 def reconstruct(
     projector: Projector,
     counts: ArrayLike,
@@ -49,7 +63,7 @@ def reconstruct(
     *,
     attenuation: ArrayLike | None = None,
     background: ArrayLike | None = None,
-    smoothness: ArrayLike = 2.0,
+    smoothness: ArrayLike = 0.05,
     iterations: int = 120,
     init: GMLMFit | None = None,
 ) -> GMLMFit:
@@ -79,9 +93,8 @@ def reconstruct(
     lengths = _lengths(projector, counts)
     xp = array_library(lengths, counts, attenuation, background)
     lengths = xp.asarray(lengths)
-    strength = (
-        as_nonnegative("smoothness", smoothness) / _mean_activity(lengths, counts, attenuation) ** 2
-    )
+    level = _mean_activity(lengths, counts, attenuation)
+    strength = as_nonnegative("smoothness", smoothness) / level**2
     # A count of mean a * rate has the deviance of count / a, with weight a. A line that misses the
     # image says nothing.
     weights = (lengths > 0) * (1 if attenuation is None else attenuation)
@@ -97,9 +110,8 @@ def reconstruct(
     problem = pose(
         projector, counts, rank, "poisson", "identity", True, options | {"intercept": False}
     )
-    fit = solve(
-        problem, Settings(max_steps=as_count("iterations", iterations, 0), starts=1, init=init)
-    )
+    start = _bumps(problem.template, level) if init is None else init
+    fit = solve(problem, Settings(max_steps=as_count("iterations", iterations, 0), init=start))
     announce(fit.status, expected=Status.out_of_steps)
     return fit
 

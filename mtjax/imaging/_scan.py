@@ -16,7 +16,7 @@ def nonnegative(name: str, value: Any, dtype: np.dtype) -> Any:
 def correction(
     name: str, value: Any, projector: Projector, shape: tuple[int, ...], dtype: np.dtype
 ) -> Any:
-    """None, or an array that broadcasts to counts of this shape; axes that it lacks are the last."""
+    """None, or an array that broadcasts to such counts; it may lack their last axes."""
     if value is None:
         return None
     value = as_array(name, value)

@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from .._inputs import Data, as_count, as_parameter, require
 from .._jit import is_concrete
+from .._modules import AbstractBrief
 from .._trainable import FROZEN
 
 Domain = tuple[ArrayLike, ArrayLike]
@@ -48,7 +49,7 @@ def extent(x: Points, weights: Weights) -> tuple[Array, Array]:
     return jnp.where(live, x, jnp.inf).min(axis=0), jnp.where(live, x, -jnp.inf).max(axis=0)
 
 
-class AbstractBasis(eqx.Module):
+class AbstractBasis(AbstractBrief):
     """The functions of one input, the first being 1. A subclass gives `size` and `functions`.
 
     `domain=(low, high)` is mapped to [-1, 1], and by default comes from the data. `scale`
@@ -328,3 +329,15 @@ class CustomBasis(AbstractBasis):
         values = jax.vmap(jax.vmap(self.functions))(t)
         square = jnp.tensordot(weights / weights.sum(), values**2, 1) * (self.size - 1)
         return jax.lax.rsqrt(jnp.where(square > 0, square, 1))
+
+
+BASES = {
+    "legendre": Legendre,
+    "chebyshev": Chebyshev,
+    "hermite": Hermite,
+    "monomial": Monomial,
+    "cosine_powers": CosinePowers,
+    "fourier": Fourier,
+    "bspline": BSpline,
+    "custom": CustomBasis,
+}

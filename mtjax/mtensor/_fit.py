@@ -20,7 +20,8 @@ from .._inputs import (
     require_same_samples,
     require_weights,
 )
-from .._jit import is_concrete, jit
+from .._jit import array_library, is_concrete, is_traced, jit
+from .._sharding import any_mesh, row
 from .._status import announce
 from ._bases import AbstractBasis, Legendre
 from ._product_basis import Group, ProductBasis, group_inputs
@@ -29,6 +30,7 @@ from ._solvers.base import AbstractMTensorSolver, Problem
 from ._solvers.least_squares import LeastSquares
 
 
+@any_mesh()
 def fit_mtensor(
     x: ArrayLike,
     y: ArrayLike,
@@ -45,7 +47,8 @@ def fit_mtensor(
         x: The points, (samples, inputs), or (samples,) for one input.
         y: The responses, (samples, ...). All outputs share one factorisation.
         basis: One basis for all inputs, or one for each.
-        solver: `LeastSquares()`, `Ridge(alpha)`, `Truncated(rank)`, `ALI(...)` or `Sparse()`.
+        solver: `LeastSquares()`, `Ridge(alpha)`, `Truncated(rank)`, `ALI(...)`,
+            `Iterative(...)` or `Sparse()`.
         weights: Of each sample's squared error. A sample of weight zero has no effect at all.
         intercept: Leave the constant unpenalised, so that shifting `y` only shifts the fit.
         leave_one_out: Also compute each sample's error in a fit without it, in closed form.
@@ -61,7 +64,7 @@ def fit_mtensor(
     """
     solver = checked_solver(solver)
     fit = solver.solve(pose(x, y, weights, basis, solver, bool(intercept), bool(leave_one_out)))
-    announce(fit.status)
+    announce(fit.status, depth=2)
     return fit
 
 
@@ -97,14 +100,23 @@ def _checked(x: Any, y: Any, weights: Any) -> tuple[Array, Array, Array]:
     if weights.shape != (samples,):
         raise ValueError(f"`weights` must have shape ({samples},), not {weights.shape}.")
     require_weights(weights)
-    if is_concrete(weights):
-        dead = weights == 0
-        # A prediction is no finer than float32 anyway, so y may lose more than x.
-        for name, array, error in (("x", x, 1e-3), ("y", y, 2e-2)):
-            if is_concrete(array):
-                good = finite(array) | dead.reshape(-1, *[1] * (array.ndim - 1))
-                require(name, array, good, "fill it in, drop that sample or give it weight 0")
-                require_resolution(name, array[~dead] if dead.any() else array, dtype, error)
+    dead = weights == 0
+    # A prediction is no finer than float32 anyway, so y may lose more than x.
+    for name, array, error in (("x", x, 1e-3), ("y", y, 2e-2)):
+        if not is_traced(array, weights):
+            unused = dead.reshape(-1, *[1] * (array.ndim - 1))
+            require(
+                name,
+                array,
+                finite(array) | unused,
+                "fill it in, drop that sample or give it weight 0",
+            )
+            live = (
+                array_library(array, dead).where(unused, np.nan, array)
+                if dtype == np.float32
+                else array
+            )
+            require_resolution(name, live, dtype, error)
     x = x.reshape(samples, -1)
     return cast("x", x, dtype), cast("y", y, dtype), cast("weights", weights, dtype)
 
@@ -122,12 +134,13 @@ def _pose(
 ) -> Problem:
     shape, y = y.shape[1:], y.reshape(len(y), -1)
     live, heaviest = weights[:, None] > 0, jnp.argmax(weights)
-    x, y = jnp.where(live, x, x[heaviest]), jnp.where(live, y, y[heaviest])
+    level = row(y, heaviest)
+    x, y = jnp.where(live, x, row(x, heaviest)), jnp.where(live, y, level)
     basis = ProductBasis.from_data(groups, x, weights)
-    offset = jnp.zeros_like(y[0])
+    offset = jnp.zeros_like(level)
     if intercept:
         # Taken from a sample, so that a constant y leaves exact zeros.
-        offset = y[heaviest] + weights @ (y - y[heaviest]) / weights.sum()
+        offset = level + weights @ (y - level) / weights.sum()
     checks = [jnp.isfinite(a) for a in (x, y, weights, basis.scale, basis.slope)]
     checks += [a >= 0 for a in (weights, basis.slope, *jax.tree.leaves(settings))] + [live.any()]
     valid = jnp.stack([check.all() for check in checks]).all()

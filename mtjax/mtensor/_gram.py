@@ -14,15 +14,15 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from .._jit import jit, precise
+from .._jit import for_backend, jit, precise
 from .._linalg import epsilon
 
 Cores = Float[Array, "inputs functions samples"]
 State = TypeVar("State")
 
-# A tile and the core rows of one fused step stay in a core's cache, and their row entries in
-# its registers.
-_TILE = 256
+# On a CPU, a tile and the core rows of one fused step stay in a core's cache, and their row
+# entries in its registers.
+_TILE = 256, 2048
 _FUSED_FUNCTIONS = 20
 
 
@@ -123,8 +123,9 @@ def _over_tiles(
     symmetric, b = b is None, a if b is None else b
     rows, columns = a.shape[-1], b.shape[-1]
     # Tall tiles are shared better between threads, but would waste work along the diagonal.
-    height = _tile_length(rows, _TILE if symmetric else 8 * _TILE**2 // min(columns, _TILE))
-    width = height if symmetric else _tile_length(columns, _TILE * max(1, 32 // height) ** 2)
+    side = for_backend(*_TILE)
+    height = _tile_length(rows, side if symmetric else 8 * side**2 // min(columns, side))
+    width = height if symmetric else _tile_length(columns, side * max(1, 32 // height) ** 2)
     corners = np.mgrid[:rows:height, :columns:width].reshape(2, -1).T.astype(np.int32)
     if symmetric:
         corners = corners[corners[:, 0] <= corners[:, 1]]

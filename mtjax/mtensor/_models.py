@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, final
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
@@ -13,7 +14,8 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from .._batches import in_batches
 from .._inputs import Names
 from .._jit import is_concrete, jit
-from .._modules import replace
+from .._modules import AbstractBrief, replace
+from .._sharding import any_mesh
 from .._trainable import FROZEN
 from ._bases import Points
 from ._equation import equations, expand
@@ -22,7 +24,7 @@ from ._gram import Cores, gram_matvec
 from ._product_basis import ProductBasis
 
 
-class AbstractMTensorModel(eqx.Module):
+class AbstractMTensorModel(AbstractBrief):
     """f(x) = <phi(x), C>, where phi(x) is the outer product of the inputs' bases.
 
     `intercept` is C[0, ..., 0], with the shape of one response. `names` are the columns of the
@@ -53,10 +55,25 @@ class AbstractMTensorModel(eqx.Module):
         """The working memory of one sample, in numbers."""
         return self.basis.scale.size + self.intercept.size
 
+    def _shown(self) -> dict[str, Any]:
+        # Partitioned or mapped over, a model may lack its arrays.
+        if not all(hasattr(a, "shape") for a in jax.tree.leaves(self, lambda a: a is None)):
+            return super()._shown()
+        return self._sizes()
+
+    def _sizes(self) -> dict[str, Any]:
+        bases = tuple(group.basis for group in self.basis.groups)
+        return {
+            "inputs": self.basis.centre.shape[-1],
+            "outputs": self.intercept.shape,
+            "basis": bases if len(bases) > 1 else bases[0],
+        }
+
     def __call__(self, x: ArrayLike) -> Float[Array, "*outputs"]:
         """Predict one sample."""
         return _predict_one(self, self.basis.points(x, self.names, sample=True))
 
+    @any_mesh(per_sample=True)
     def predict(self, x: ArrayLike) -> Float[Array, "samples *outputs"]:
         """Predict a batch, in bounded memory."""
         return in_batches(_predict, self, self.basis.points(x, self.names), self._width)
@@ -94,6 +111,9 @@ class KernelModel(AbstractMTensorModel):
 
     rows: Cores = eqx.field(metadata=FROZEN)
     z: Float[Array, "rows *outputs"] = eqx.field(metadata=FROZEN)
+
+    def _sizes(self) -> dict[str, Any]:
+        return super()._sizes() | {"rows": self.rows.shape[-1]}
 
     @property
     def mtensor(self) -> MTensor:
@@ -160,6 +180,9 @@ class TermModel(AbstractMTensorModel):
 
     def _variation(self, x: Points) -> Array:
         return jnp.tensordot(term_values(self.basis(x), self.terms), self.coefficients, (0, 0))
+
+    def _sizes(self) -> dict[str, Any]:
+        return super()._sizes() | {"terms": self.terms.shape[-2]}
 
     def expand(self, names: Sequence[str] | None = None) -> dict[str, np.ndarray]:
         """The terms in the inputs' own units, with their coefficients; "1" is the constant.

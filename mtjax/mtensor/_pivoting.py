@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from .._sharding import map_shards
 from ._gram import Cores, excess_diagonal, gram
 from ._solve import rounding_level
 
@@ -56,6 +57,13 @@ def _pivot_block(
     return picks, factor[:, count:]
 
 
+def _columns(cores: Cores, few: Cores) -> Float[Array, "samples few"]:
+    def of_rows(rows: Array) -> Array:
+        return gram(jnp.moveaxis(rows, 0, -1), few, excess=True)
+
+    return map_shards(of_rows, jnp.moveaxis(cores, -1, 0))
+
+
 def pivoted_cholesky(
     cores: Cores, weights: Array, anchor: Cores, intercept: bool, tol: Array, capacity: int
 ) -> Pivots:
@@ -66,7 +74,7 @@ def pivoted_cholesky(
     """
     samples = cores.shape[-1]
     block, candidates = min(_BLOCK, capacity, samples), min(_CANDIDATES, samples)
-    own, edge = excess_diagonal(anchor)[0], gram(anchor, cores, excess=True)[0]
+    own, edge = excess_diagonal(anchor)[0], _columns(cores, anchor)[:, 0]
 
     def eliminated(excess: Array, left: Array, right: Array) -> Array:
         shared = left + right - own
@@ -77,7 +85,7 @@ def pivoted_cholesky(
             lines = lax.dynamic_slice_in_dim(factor, 1 + index * block, block)
             return matrix - lines[:, rows].T @ lines[:, columns]
 
-        excess = gram(cores[..., columns], cores[..., rows], excess=True).T
+        excess = _columns(cores[..., columns], cores[..., rows]).T
         matrix = eliminated(excess, edge[rows, None], edge[columns])
         return lax.fori_loop(0, -(-count // block), subtract, matrix)
 

@@ -13,14 +13,14 @@ from jaxtyping import Array, Float
 from .._inputs import Data, Names, as_array, by_name, cast, finite, require
 from .._jit import array_library, jit
 from .._linalg import epsilon
-from .._modules import replace
+from .._modules import AbstractBrief, replace
 from .._trainable import FROZEN
 from ._bases import AbstractBasis, Points, Weights, extent
 from ._gram import Cores
 
 
 @final
-class Group(eqx.Module):
+class Group(AbstractBrief):
     """The inputs that share one kind of basis, whose arrays have a first axis over them."""
 
     basis: AbstractBasis

@@ -24,6 +24,10 @@ class SobolIndices(NamedTuple):
     pairs: Float[np.ndarray, "inputs inputs *outputs"]
     variance: Float[np.ndarray, "*outputs"]
 
+    def __repr__(self) -> str:
+        with np.printoptions(precision=3, threshold=12, suppress=True):
+            return f"SobolIndices(first={self.first}, total={self.total})"
+
 
 def _nonzero(array: np.ndarray) -> np.ndarray:
     return np.where(abs(array) < _ZERO, _ZERO, array)

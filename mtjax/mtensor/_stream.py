@@ -37,43 +37,43 @@ _INCUMBENCY = 3.0
 _RESERVOIR = 8
 
 
-class _Samples(NamedTuple):
+class Samples(NamedTuple):
     x: Points
     y: Float[Array, "samples outputs"]
     weights: Float[Array, " samples"]
 
 
-class _Reservoir(NamedTuple):
+class Reservoir(NamedTuple):
     """Of the `seen` samples, those of the greatest keys, which spread evenly over the stream."""
 
-    samples: _Samples
+    samples: Samples
     keys: Float[Array, " samples"]
     seen: Int[Array, ""]
 
-    def offered(self, new: _Samples) -> "_Reservoir":
+    def offered(self, new: Samples) -> "Reservoir":
         live = new.weights > 0
         hashes = (self.seen + live.cumsum()).astype(jnp.uint32) * np.uint32(2654435769)
         keys = jnp.append(self.keys, jnp.where(live, hashes.astype(self.keys.dtype), -1))
         keys, best = lax.top_k(keys, len(self.keys))
-        samples = _Samples(*(array[best] for array in _joined(self.samples, new)))
-        return _Reservoir(samples, keys, self.seen + live.sum(dtype=jnp.int32))
+        samples = Samples(*(array[best] for array in _joined(self.samples, new)))
+        return Reservoir(samples, keys, self.seen + live.sum(dtype=jnp.int32))
 
 
-def _joined(*parts: _Samples) -> _Samples:
+def _joined(*parts: Samples) -> Samples:
     return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *parts)
 
 
-class _Memory(NamedTuple):
+class Memory(NamedTuple):
     # The kept points, with weight one, and their span.
     kept: Problem
     span: Span
-    reservoir: _Reservoir
+    reservoir: Reservoir
     normal: Float[Array, "features features"]
     right: Float[Array, "features outputs"]
     # These two also hold the waiting samples.
     inverse: Float[Array, "features features"]
     coefficients: Float[Array, "features outputs"]
-    waiting: _Samples
+    waiting: Samples
     place: Int[Array, ""]
     tol: Float[Array, ""]
 
@@ -84,7 +84,7 @@ class StreamFit(AbstractFit):
 
     status: Status
     samples: Int[Array, ""]
-    memory: _Memory = eqx.field(metadata=FROZEN, repr=False)
+    memory: Memory = eqx.field(metadata=FROZEN, repr=False)
 
     @property
     def model(self) -> KernelModel:
@@ -115,15 +115,15 @@ class StreamFit(AbstractFit):
         require("weights", weights, finite(weights) & (weights >= 0), "weights are finite and >= 0")
         y, weights = cast("y", y, dtype), cast("weights", weights, dtype)
         if sample:
-            return _with_one(self, _Samples(x[None], y.reshape(1, -1), weights.reshape(1)))
+            return _with_one(self, Samples(x[None], y.reshape(1, -1), weights.reshape(1)))
         xp, size = array_library(x, y, weights), max(2 * kept.samples, 256)
         arrays = x, y.reshape(len(x), kept.offset.size), xp.broadcast_to(weights, batch)
         padded = (xp.pad(a, [(0, -len(a) % size)] + [(0, 0)] * (a.ndim - 1)) for a in arrays)
-        chunks = _Samples(*(a.reshape(-1, size, *a.shape[1:]) for a in padded))
+        chunks = Samples(*(a.reshape(-1, size, *a.shape[1:]) for a in padded))
         if not is_eager():
             return lax.scan(lambda fit, chunk: (_with_many(fit, chunk), None), self, chunks)[0]
         for chunk in zip(*chunks, strict=True):
-            self = _with_many(self, _Samples(*chunk))
+            self = _with_many(self, Samples(*chunk))
         return self
 
     def _facts(self) -> tuple[str, dict[str, object]]:
@@ -172,22 +172,22 @@ def _begin(problem: Problem, groups: Any, tol: Array, capacity: int) -> StreamFi
     )
     problem = replace(problem, basis=ProductBasis.from_data(groups, x, weights))
 
-    def none(count: int) -> _Samples:
+    def none(count: int) -> Samples:
         zeros = jnp.zeros((count, problem.y.shape[1]), x.dtype)
-        return _Samples(jnp.tile(x[:1], (count, 1)), zeros, zeros[:, 0])
+        return Samples(jnp.tile(x[:1], (count, 1)), zeros, zeros[:, 0])
 
     kept, zero = replace(problem, **none(capacity)._asdict()), jnp.zeros((), jnp.int32)
     nothing, past = jnp.zeros((capacity, capacity), x.dtype), none(_RESERVOIR * capacity)
     span = Span(jnp.full(capacity, -1), kept.basis(kept.x), nothing, kept.weights)
     equations, waiting = (nothing, kept.y) * 2, none(max(capacity // 4, 4))
-    reservoir, tol = _Reservoir(past, past.weights - 1, zero), jnp.asarray(tol, x.dtype)
-    memory = _Memory(kept, span, reservoir, *equations, waiting, zero, tol)
-    memory = _merged(memory, _Samples(problem.x, problem.y, problem.weights))
+    reservoir, tol = Reservoir(past, past.weights - 1, zero), jnp.asarray(tol, x.dtype)
+    memory = Memory(kept, span, reservoir, *equations, waiting, zero, tol)
+    memory = _merged(memory, Samples(problem.x, problem.y, problem.weights))
     status = Status.where(problem.valid, Status.success, Status.invalid_input)
     return StreamFit(_checked(status, memory), (problem.weights > 0).sum(dtype=jnp.int32), memory)
 
 
-def _checked(status: Status, memory: _Memory) -> Status:
+def _checked(status: Status, memory: Memory) -> Status:
     sound = jnp.isfinite(memory.coefficients).all() | (status != Status.success)
     return Status.where(sound, status, Status.not_finite)
 
@@ -203,14 +203,14 @@ def _solve(normal: Array, used: Array, right: Array) -> Array:
     return jnp.where(factored, cholesky_solve(lambda v: normal @ v, factor, right), jnp.nan)
 
 
-def _carried(memory: _Memory, span: Span) -> tuple[Array, Array]:
+def _carried(memory: Memory, span: Span) -> tuple[Array, Array]:
     """The past samples' normal equations in a new span.
 
     The new features are regressed on the old over the reservoir. What that explains comes from the
     old equations, which hold every sample, and only the rest is estimated from the reservoir.
     """
     kept, (past, keys, seen) = memory.kept, memory.reservoir
-    x, y, weights = _joined(past, _Samples(kept.x, kept.y, 0 * kept.weights))
+    x, y, weights = _joined(past, Samples(kept.x, kept.y, 0 * kept.weights))
     old, new = (_features(kept, one, x) for one in (memory.span, span))
     # Once samples are missing, the kept rows join in so that no old feature is unseen.
     anchored = old * jnp.append(past.weights, kept.weights * (seen > len(keys)) * weights.max())
@@ -223,7 +223,7 @@ def _carried(memory: _Memory, span: Span) -> tuple[Array, Array]:
     )
 
 
-def _merged(memory: _Memory, *more: _Samples) -> _Memory:
+def _merged(memory: Memory, *more: Samples) -> Memory:
     """Choose rows anew among the kept, the waiting and any more, and solve afresh."""
     kept, capacity, waiting = memory.kept, memory.kept.samples, memory.waiting
     new = _joined(waiting, *more)
@@ -239,7 +239,7 @@ def _merged(memory: _Memory, *more: _Samples) -> _Memory:
     inverse = _solve(normal, used, jnp.eye(capacity, dtype=normal.dtype))
     coefficients = inverse @ right
     coefficients += inverse @ (right - normal @ coefficients)
-    return _Memory(
+    return Memory(
         replace(kept, x=pool.x[span.rows], weights=used.astype(normal.dtype)),
         span,
         memory.reservoir.offered(new),
@@ -253,7 +253,7 @@ def _merged(memory: _Memory, *more: _Samples) -> _Memory:
     )
 
 
-def _admitted(fit: StreamFit, new: _Samples) -> tuple[StreamFit, _Samples]:
+def _admitted(fit: StreamFit, new: Samples) -> tuple[StreamFit, Samples]:
     """Count the samples, and make those that are bad or of weight zero harmless."""
     kept = fit.memory.kept
     good = jnp.isfinite(jnp.column_stack(new)).all(axis=1) & (new.weights >= 0)
@@ -262,18 +262,18 @@ def _admitted(fit: StreamFit, new: _Samples) -> tuple[StreamFit, _Samples]:
     x = jnp.where(live[:, None], new.x, kept.x[0])
     y = jnp.where(live[:, None], new.y - kept.offset.ravel(), 0)
     fit = replace(fit, status=status, samples=fit.samples + live.sum(dtype=jnp.int32))
-    return fit, _Samples(x, y, jnp.where(live, new.weights, 0))
+    return fit, Samples(x, y, jnp.where(live, new.weights, 0))
 
 
 @jit()
-def _with_many(fit: StreamFit, new: _Samples) -> StreamFit:
+def _with_many(fit: StreamFit, new: Samples) -> StreamFit:
     fit, new = _admitted(fit, new)
     memory = _merged(fit.memory, new)
     return replace(fit, status=_checked(fit.status, memory), memory=memory)
 
 
 @jit()
-def _with_one(fit: StreamFit, new: _Samples) -> StreamFit:
+def _with_one(fit: StreamFit, new: Samples) -> StreamFit:
     fit, new = _admitted(fit, new)
     memory, weight = fit.memory, new.weights[0]
     features = _features(memory.kept, memory.span, new.x)[:, 0]
@@ -292,5 +292,5 @@ def _with_one(fit: StreamFit, new: _Samples) -> StreamFit:
 
 
 @jit()
-def _model(memory: _Memory) -> KernelModel:
+def _model(memory: Memory) -> KernelModel:
     return memory.span.model(memory.kept, memory.coefficients)

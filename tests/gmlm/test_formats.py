@@ -47,7 +47,7 @@ def test_algebra_agrees_with_the_dense_tensor(format, left, right):
 def test_a_planted_tensor_is_recovered_at_a_stationary_point(format, family):
     x, y, truth = planted(family, 3000, format=format)
     if family == "ptotr":
-        fit = fit_ptotr(x, y, 2, format=format, tol=1e-6, starts=3)
+        fit = fit_ptotr(x, y, 2, format=format, tol=1e-7, starts=3)
     else:
         fit = fit_gmlm(x, y, 2, family=family, format=format)
     full = expanded(fit.model.coefficients)

@@ -47,5 +47,5 @@ def test_multiplicative_updates_reach_the_penalised_optimum():
 def test_bad_penalties():
     x, y, _ = planted()
     for options in ({"l1": {4: 1}}, {"smoothness": -1}, {"l1": 1, "solver": mtjax.Gradient()}):
-        with pytest.raises(ValueError, match=r"l1|smoothness"):
+        with pytest.raises(ValueError, match=r"l1|smoothness|no mode"):
             fit_totr(x, y, 1, **options)

@@ -10,10 +10,10 @@ from .sparse import SparseCovariates
 
 def as_structured(x: Any) -> AbstractCovariates | None:
     """A user's covariates, unless they are a plain array."""
-    if scipy.sparse.issparse(x):
-        return SparseCovariates(x)
-    if callable(x) or hasattr(x, "matvec"):
+    if isinstance(x, AbstractCovariates):
+        return x
+    if callable(x):
         raise TypeError(
             "Wrap a linear JAX function as `mtjax.OperatorCovariates(function, shape)`."
         )
-    return x if isinstance(x, AbstractCovariates) else None
+    return SparseCovariates(x) if scipy.sparse.issparse(x) else None

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..._jit import array_library
+from ..._modules import AbstractBrief
 
 Shape = tuple[int, ...]
 Factors = Sequence[Float[Array, "_ rank"]]
@@ -43,7 +44,7 @@ def slice_maxima(array: Any) -> list[Any]:
     return [xp.moveaxis(array, k, 0).reshape(n, -1).max(axis=1) for k, n in enumerate(array.shape)]
 
 
-class AbstractCovariates(eqx.Module):
+class AbstractCovariates(AbstractBrief):
     """A batch of covariate tensors, as a linear map from flattened tensors to samples.
 
     A subclass gives `shape`, `samples` and `project`. The rest it may override, for speed.
@@ -55,6 +56,9 @@ class AbstractCovariates(eqx.Module):
     @abc.abstractmethod
     def project(self, columns: Float[Array, "entries rank"]) -> Scores:
         """Each sample's inner product with each column."""
+
+    def _shown(self) -> dict[str, Any]:
+        return {"samples": self.samples, "shape": self.shape}
 
     @property
     def cost(self) -> int:

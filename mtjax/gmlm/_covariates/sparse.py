@@ -13,13 +13,14 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from ..._inputs import as_array, as_shape
-from ..._modules import replace
+from ..._jit import for_backend
+from ..._modules import AbstractBrief, replace
 from .base import AbstractCovariates, Factors, Scores, Shape, modes
 
-_CHUNK = 4096
+_CHUNK = 2**12, 2**18
 
 
-class AbstractSparse(eqx.Module):
+class AbstractSparse(AbstractBrief):
     """The entries lie in chunks along the first axis, filled up with zeros."""
 
     rows: Int[Array, "chunks length"]
@@ -46,16 +47,15 @@ class AbstractSparse(eqx.Module):
         # Rounded up to a few sizes, so that similar data compiles once.
         step = 2 ** max(len(values).bit_length() - 3, 4)
         size = len(values) + step - len(values) % step
-        size += -size % min(size, _CHUNK)
+        length = min(size, for_backend(*_CHUNK))
+        size += -size % length
 
         def chunked(array: np.ndarray, dtype: Any) -> Any:
-            return np.pad(array.astype(dtype), (0, size - len(array))).reshape(
-                -1, min(size, _CHUNK)
-            )
+            return np.pad(array.astype(dtype), (0, size - len(array))).reshape(-1, length)
 
         indices = np.unravel_index(columns, modes(self.shape))
-        self.rows, *self_indices = (chunked(index, np.int32) for index in (rows, *indices))
-        self.indices = tuple(self_indices)
+        self.rows = chunked(rows, np.int32)
+        self.indices = tuple(chunked(index, np.int32) for index in indices)
         self.values = chunked(values, values.dtype if values.dtype == np.float32 else float)
 
     def accumulate(self, add: Callable[[Any, Any], Any], start: Any) -> Any:

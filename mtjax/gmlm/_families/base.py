@@ -4,19 +4,19 @@ import abc
 import math
 from typing import Any, ClassVar, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from ..._inputs import Data, as_array
+from ..._modules import AbstractBrief
 from .._links import AbstractLink, Log
 
 # Far on the wrong side the curvature underflows and the slope does not; this bounds the step.
 LEAST_CURVATURE = 1e-4
 
 
-class AbstractFamily(eqx.Module):
+class AbstractFamily(AbstractBrief):
     """An exponential dispersion family. A subclass gives three functions, each entry by entry.
 
     The log density is `saturated - deviance / (2 * dispersion)`. A subclass may also set

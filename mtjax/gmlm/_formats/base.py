@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 
 from ..._inputs import as_count
 from ..._memory import require_memory
+from ..._modules import AbstractBrief
 from .._covariates.base import AbstractCovariates, Scores, Shape, modes
 
 # A number is a mode of B, and a string a bond between arrays.
@@ -51,7 +52,7 @@ def matrix_freedom(sizes: Sequence[int], rank: int) -> int:
     return rank * (sum(sizes) - rank)
 
 
-class AbstractFormat(eqx.Module):
+class AbstractFormat(AbstractBrief):
     """A tensor B of shape `covariate_shape + response_shape`, for which <X_i|B> = (W K^T)_i.
 
     A subclass holds arrays, and says how they are wired and normalised. A scalar covariate or
@@ -132,6 +133,14 @@ class AbstractFormat(eqx.Module):
 
     def with_array(self, index: int, array: Array) -> Self:
         return self.with_arrays([*self.arrays[:index], array, *self.arrays[index + 1 :]])
+
+    def label(self, axis: Any) -> int:
+        """The number that `wiring` gives to an axis of `shape`."""
+        order, split = len(self.shape), len(self.covariate_shape)
+        if not isinstance(axis, int | np.integer) or not -order <= axis < order:
+            raise ValueError(f"There is no mode {axis!r} in B, which has shape {self.shape}.")
+        axis = int(axis) % order
+        return axis if axis < split else axis - split + self.split
 
     def mode(self, index: int) -> int | None:
         """The last mode that an array carries; None for a core."""

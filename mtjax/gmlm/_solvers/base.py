@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from ..._linalg import epsilon
+from ..._modules import AbstractBrief
 from .._problem import AbstractProblem, Baseline, Flat
 
 
@@ -25,7 +26,7 @@ class Progress(NamedTuple):
     memory: Any
 
 
-class AbstractGMLMSolver(eqx.Module):
+class AbstractGMLMSolver(AbstractBrief):
     """One step of a descent. Starts, stopping and reporting are the shared loop's."""
 
     default_max_steps: ClassVar[int] = 2000

@@ -11,6 +11,7 @@ from jaxtyping import Array
 
 from ..._inputs import as_count
 from ..._modules import replace
+from ..._sharding import mesh_of
 from .._covariates.dense import DenseCovariates
 from .._dense_problem import DenseProblem
 from .._problem import AbstractProblem, Baseline, Flat
@@ -67,8 +68,8 @@ class Gradient(AbstractGMLMSolver):
         dense = isinstance(problem, DenseProblem) and isinstance(
             problem.covariates, DenseCovariates
         )
-        if self.batch_size is not None and not dense:
-            raise ValueError("`batch_size` needs `x` and `y` as dense arrays.")
+        if self.batch_size is not None and (not dense or mesh_of(problem)):
+            raise ValueError("`batch_size` needs `x` and `y` as dense arrays on one device.")
 
     def init(
         self, problem: AbstractProblem, baseline: Baseline, flat: Flat, cold: Array
@@ -107,6 +108,9 @@ class Gradient(AbstractGMLMSolver):
         better = value * size < progress.objective
         objective = jnp.where(better, value * size, progress.objective)
         curvatures = problem.curvatures(units * point)
+        if problem.template.nonnegative:
+            # A square root that is pressed against zero curves by its slope alone.
+            curvatures += jnp.where(slope * point > 0, size * slope / point / units**2 / 2, 0)
         gain = jnp.where(curvatures > 0, (size * slope / units / 2) ** 2 / curvatures, 0).sum()
         gain = jnp.where(better, gain, progress.gain)
         idle = jnp.where(better, 0, idle + 1)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 from ..._batches import split
 from ..._inputs import Names
 from ..._memory import require_memory
+from ..._modules import AbstractBrief
 from ..._status import Status
 from .._bases import Points, Weights
 from .._gram import Cores
@@ -101,7 +102,7 @@ class Problem(eqx.Module):
         )
 
 
-class AbstractMTensorSolver(eqx.Module):
+class AbstractMTensorSolver(AbstractBrief):
     """A way to find the coefficients. Every solver accepts rows of zero weight."""
 
     @abc.abstractmethod

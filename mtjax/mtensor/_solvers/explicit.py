@@ -10,7 +10,7 @@ from .._bases import Points
 from .._models import TermModel, all_terms, term_values
 from .._result import MTensorFit
 from .base import Problem
-from .features import chunk_scanner, fit_features
+from .features import fit_features, scan_chunks
 
 
 def design(problem: Problem, x: Points) -> Float[Array, "features samples"]:
@@ -82,8 +82,10 @@ def _independent_directions(problem: Problem, alpha: Array | None) -> Array:
         rows = (inverse[:, None] * values * jnp.sqrt(weights)).T
         return jnp.linalg.qr(jnp.concatenate([triangle, rows]), mode="r"), None
 
-    scan = chunk_scanner(problem, lambda x: design(problem, x), count)
-    _, values, right = jnp.linalg.svd(scan(absorb, jnp.zeros((count, count), inverse.dtype))[0])
+    zeros = jnp.zeros((count, count), inverse.dtype)
+    _, values, right = jnp.linalg.svd(
+        scan_chunks(problem, lambda x: design(problem, x), count, absorb, zeros)[0]
+    )
     eps = epsilon(values)
     null = values <= 2 * count**0.5 * eps * values[0]
     kept = right.T * jnp.where(null, 0, values[0] / values)

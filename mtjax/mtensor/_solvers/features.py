@@ -13,6 +13,8 @@ from jaxtyping import Array, Float, Int
 
 from ..._batches import chunk_size
 from ..._linalg import cholesky, cholesky_solve, epsilon, probe, smallest_eigenvalue
+from ..._modules import replace
+from ..._sharding import mesh_of, on_shards
 from .._bases import Points
 from .._gram import Cores, gram
 from .._models import KernelModel
@@ -32,26 +34,42 @@ def _replace(formula: Array, value: Array) -> Array:
 _replace.defjvp(lambda primals, tangents: (_replace(*primals), tangents[0]))
 
 
-def chunk_scanner(
-    problem: Problem, features: Features, count: int, known: Array | None = None
+def scan_chunks(problem: Problem, features: Features, count: int, visit: Visit, carry: Any) -> Any:
+    """A `lax.scan` of `visit(carry, features, y, weights)` over chunks of rows."""
+    size = max(chunk_size(count + problem.basis.scale.size), 1024)
+    if problem.samples <= size:
+        return visit(carry, features(problem.x), problem.y, problem.weights)
+
+    def step(carry: Any, chunk: tuple[Array, Array, Array]) -> Any:
+        return visit(carry, features(chunk[0]), *chunk[1:])
+
+    carry, rows = lax.scan(jax.checkpoint(step), carry, problem.chunks(size))
+    return carry, jax.tree.map(lambda a: jnp.concatenate(a)[: problem.samples], rows)
+
+
+def _summer(
+    problem: Problem, features: Features, count: int, known: Array | None
 ) -> Callable[[Visit, Any], Any]:
-    """A `lax.scan` of `visit(carry, features, y, weights)` over chunks of rows.
+    """`scan_chunks` for a carry that is a sum, so that each device can take its own rows.
 
     If the features' values on all rows are `known`, their formula serves only for derivatives.
     """
-    size = max(chunk_size(count + problem.basis.scale.size), 1024)
-    if problem.samples <= size or known is not None:
+    if mesh_of(problem.x, problem.y) is None and (
+        known is not None or problem.samples <= chunk_size(count)
+    ):
         values = features(problem.x) if known is None else _replace(features(problem.x), known)
-        return lambda visit, carry: visit(carry, values, problem.y, problem.weights)
+        return lambda visit, start: visit(start, values, problem.y, problem.weights)
 
-    def scan(visit: Visit, carry: Any) -> Any:
-        def step(carry: Any, chunk: tuple[Array, Array, Array]) -> Any:
-            return visit(carry, features(chunk[0]), *chunk[1:])
+    def add(visit: Visit, start: Any) -> Any:
+        def local(rows: tuple[Array, ...]) -> Any:
+            own = replace(problem, x=rows[0], y=rows[1], weights=rows[2])
+            zeros = jax.tree.map(lambda array: jnp.zeros(array.shape, array.dtype), start)
+            return scan_chunks(own, features, count, visit, zeros)
 
-        carry, rows = lax.scan(jax.checkpoint(step), carry, problem.chunks(size))
-        return carry, jax.tree.map(lambda a: jnp.concatenate(a)[: problem.samples], rows)
+        sums, each = on_shards(local, (problem.x, problem.y, problem.weights))
+        return jax.tree.map(jnp.add, start, sums), each
 
-    return scan
+    return add
 
 
 def fit_features(
@@ -68,7 +86,7 @@ def fit_features(
     normal matrix, per unit weight, which is small if features of unit size are nearly dependent.
     """
     count, dtype = len(used), problem.y.dtype
-    scan = chunk_scanner(problem, features, count, known)
+    scan = _summer(problem, features, count, known)
     zeros = jnp.zeros((count, problem.y.shape[1]), dtype)
 
     def moments(carry: Any, values: Array, y: Array, weights: Array) -> Any:

@@ -7,6 +7,7 @@ from jaxtyping import Array, ArrayLike
 
 from ..._jit import is_concrete, is_eager, jit
 from ..._modules import replace
+from ..._sharding import row
 from .._gram import gram
 from .._pivoting import Pivots, pivoted_cholesky
 from .._result import MTensorFit
@@ -46,19 +47,27 @@ def _chunk_size(capacity: int) -> int:
     return max(_CHUNK, 4 * capacity)
 
 
+def anchor_row(problem: Problem) -> Array:
+    """The most central of the heaviest rows."""
+    basis, weights = problem.basis, problem.weights
+    distance = (((problem.x - basis.centre) * basis.slope * basis.scale.any(axis=1)) ** 2).sum(
+        axis=1
+    )
+    return jnp.argmin(jnp.where(weights == weights.max(), distance, jnp.inf)).astype(jnp.int32)
+
+
 def select_rows(problem: Problem, tol: ArrayLike, capacity: int) -> tuple[Array, Pivots]:
     """Each chunk of rows competes with the winners so far, so memory does not grow with rows."""
     problem, tol = lax.stop_gradient((problem, tol))
     basis, x, weights = problem.basis, problem.x, problem.weights / problem.weights.max()
     tol = jnp.asarray(tol, x.dtype)
-    distance = (((x - basis.centre) * basis.slope * basis.scale.any(axis=1)) ** 2).sum(axis=1)
-    anchor = jnp.argmin(jnp.where(weights == 1, distance, jnp.inf)).astype(jnp.int32)
+    anchor = anchor_row(problem)
     if capacity == 1:
         return anchor, Pivots(jnp.zeros(0, jnp.int32), jnp.zeros((0, 0), x.dtype), None)
 
     def choose(x: Array, pool: Array) -> Pivots:
         live = jnp.where((pool >= 0) & (pool != anchor), weights[pool], 0)
-        first = basis(problem.x[anchor, None])
+        first = basis(row(problem.x, anchor)[None])
         return pivoted_cholesky(basis(x), live, first, problem.intercept, tol, capacity - 1)
 
     def compete(kept: Pivots, chunk: Array) -> tuple[Pivots, None]:
