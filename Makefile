@@ -1,8 +1,9 @@
 PYTHON ?= python3
 DATA ?=
+ONLY ?=
 
 # Each target has an environment of its own under .venv, built on first use.
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint docs notebooks bench clean
 .PRECIOUS: .venv/%/ready
 
 demo: .venv/demo/ready
@@ -16,10 +17,15 @@ lint: .venv/lint/ready
 	.venv/lint/bin/ruff format --check .
 	.venv/lint/bin/pyright --pythonpath .venv/lint/bin/python
 
+docs: .venv/docs/ready
+	.venv/docs/bin/mkdocs build
+
+notebooks: .venv/notebooks/ready
+	TQDM_DISABLE=1 .venv/notebooks/bin/jupyter nbconvert --execute --inplace \
+		--ExecutePreprocessor.record_timing=False notebooks/*.ipynb
+
 bench: .venv/bench/ready
-	for script in benchmarks/[a-z]*.py; do \
-		.venv/bench/bin/python $$script $(if $(DATA),--data $(DATA)) || exit 1; \
-	done
+	.venv/bench/bin/python benchmarks/run.py $(ONLY) $(if $(DATA),--data $(DATA))
 
 .venv/%/ready: pyproject.toml
 	$(PYTHON) -m venv .venv/$*

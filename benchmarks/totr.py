@@ -47,19 +47,33 @@ def references(folder):
 
 
 def against_tensorly():
+    options = {"format": "tucker", "intercept": False}
     table(
-        "Tucker, scalar response", "mtjax", "TensorLy", "ratio", "first call", "loss", "TensorLy's"
+        "Tucker, scalar response",
+        "mtjax",
+        "TensorLy",
+        "ratio",
+        "first call",
+        "loss",
+        "TensorLy's",
+        "ratio with one start",
     )
     for left, rank, samples in (((32, 32), 4, 2000), ((12, 10, 8), 3, 1000), ((25, 25), 5, 1000)):
         x, model = draw("tucker", left, (), rank, samples, 0, signal=3)
         y = responses(model, x, 0)
-        ours = timed(
-            lambda x=x, y=y, r=rank: mtjax.fit_totr(x, y, r, format="tucker", intercept=False)
-        )
+        ours = timed(lambda x=x, y=y, r=rank: mtjax.fit_totr(x, y, r, **options))
         peer = TuckerRegressor([rank] * len(left), reg_W=1e-6, random_state=0, verbose=0)
         theirs = timed(lambda x=x, y=y, peer=peer: peer.fit(tensorly.tensor(x), y), repeats=2)
+        one = timed(lambda x=x, y=y, r=rank: mtjax.fit_totr(x, y, r, starts=1, tol=1e-7, **options))
+        assert one.result.deviance < (1 + 1e-6) * ours.result.deviance
         losses = ours.result.deviance, ((peer.predict(x) - y) ** 2).sum()
-        compare(f"{samples} x {left}, rank {rank}", ours, theirs, *(f"{one:.2f}" for one in losses))
+        compare(
+            f"{samples} x {left}, rank {rank}",
+            ours,
+            theirs,
+            *(f"{loss:.2f}" for loss in losses),
+            f"{theirs.warm / one.warm:.1f}x",
+        )
 
 
 def sweeps():

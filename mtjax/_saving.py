@@ -30,7 +30,7 @@ _PROBES = np.array([0.37, -0.61, 1.9], np.float32)
 def _fields(kind: Any) -> list[str]:
     return (
         list(kind._fields)
-        if issubclass(kind, tuple)
+        if hasattr(kind, "_fields")
         else [f.name for f in dataclasses.fields(kind)]
     )
 
@@ -45,7 +45,7 @@ def _encoded(value: Any, arrays: dict[int, Any]) -> Any:
         return value
     if isinstance(value, np.ndarray | jax.Array):
         return {"array": arrays.setdefault(id(value), (str(len(arrays)), value))[0]}
-    if isinstance(value, np.generic) and type(value.item()) in (bool, int, float, str):
+    if issubclass(kind, np.generic) and type(value.item()) in (bool, int, float, str):
         return value.item()
     if kind is type(Status.success):
         return {"status": next(name for name in STATUSES if value == getattr(Status, name))}

@@ -88,7 +88,7 @@ def any_mesh(*, per_sample: bool = False) -> Callable[[Callable[P, T]], Callable
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
         @functools.wraps(function)
-        def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        def call(*args: P.args, **kwargs: P.kwargs) -> Any:
             if jax.device_count() == 1:
                 return function(*args, **kwargs)
             leaves, structure = jax.tree.flatten(
@@ -103,12 +103,12 @@ def any_mesh(*, per_sample: bool = False) -> Callable[[Callable[P, T]], Callable
                 return function(*args, **kwargs)
 
             def run(spread: dict[int, Any]) -> T:
-                args, kwargs = structure.unflatten(
+                positional, named = structure.unflatten(
                     [spread.get(*pair) for pair in enumerate(leaves)]
                 )
-                return function(*args, **kwargs)
+                return function(*positional, **named)  # pyright: ignore[reportCallIssue]
 
-            last = list(spread.values())[-1]
+            last: Any = list(spread.values())[-1]
             if is_traced(spread) or not is_eager():
                 sharding = jax.typeof(last).sharding
                 result = NamedSharding(sharding.mesh, Spec(*sharding.spec[: int(per_sample)]))

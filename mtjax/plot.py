@@ -110,7 +110,7 @@ def trajectories(
 ) -> Axes:
     """Each state against time, for one run or a batch; a `reference` is dashed."""
     ax, times, lines = _axes(ax), np.asarray(ts), []
-    for values, style in ((states, {}), (reference, {"color": "black", "linestyle": "--"})):
+    for values, dashed in ((states, False), (reference, True)):
         if values is None:
             continue
         runs = np.asarray(as_array("states", values))
@@ -118,7 +118,7 @@ def trajectories(
         if runs.shape[-2] != len(times):
             raise ValueError(f"States of shape {runs.shape} do not match {len(times)} times.")
         for k, state in enumerate(runs.reshape(-1, *runs.shape[-2:]).T):
-            lines.append(ax.plot(times, state, **{"color": f"C{k}", "linewidth": 0.9} | style)[0])
+            lines.append(ax.plot(times, state, "k--" if dashed else f"C{k % 10}", linewidth=0.9)[0])
     count = len(lines) // (1 if reference is None else 2)
     labels = [f"x{k}" for k in range(count)] if names is None else list(names)
     _legend(ax, lines[: count + 1], [*labels, "reference"][: len(lines)])
@@ -138,7 +138,8 @@ def slices(
     values, ax = values.reshape(*values.shape[:3], -1)[..., frame], _axes(ax)
     count = min(as_count("count", count), values.shape[2])
     chosen = ((np.arange(count) + 0.5) * values.shape[2] / count).astype(int)
-    ax.imshow(np.hstack([values[..., k] for k in chosen]), **{"cmap": "gray"} | style)
+    style.setdefault("cmap", "gray")
+    ax.imshow(np.hstack([values[..., k] for k in chosen]), **style)
     ax.set_xticks((np.arange(count) + 0.5) * values.shape[1], [f"slice {k}" for k in chosen])
     ax.set_yticks([])
     return ax

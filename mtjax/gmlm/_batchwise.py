@@ -39,7 +39,7 @@ _SAMPLE_ENTRIES, _BATCH_ENTRIES = 2**23, 2**22
 
 
 def _as_batch(item: Any) -> Batch:
-    batch = dict(item) if isinstance(item, Mapping) else dict(zip(_KEYS, item, strict=False))
+    batch: Any = dict(item) if isinstance(item, Mapping) else dict(zip(_KEYS, item, strict=False))
     if not {"x", "y"} <= batch.keys() <= set(_KEYS):
         raise ValueError(f"A batch is `(x, y)`, or a dict with some of the keys {_KEYS}.")
     return batch
@@ -69,7 +69,7 @@ class _Source:
         self.data, self.folder, self.names, self.kept = data, folder, None, 0
 
     def _given(self) -> Iterable[Any]:
-        data = self.data() if callable(self.data) else self.data
+        data: Any = self.data() if callable(self.data) else self.data
         if not (
             isinstance(data, Mapping) or (isinstance(data, tuple) and hasattr(data[0], "shape"))
         ):
@@ -104,7 +104,9 @@ def _sample(source: _Source) -> tuple[Batch, int]:
         size = max(256, _SAMPLE_ENTRIES // sum(array[0].size for array in batch.values()))
         keys, samples = np.append(keys, rng.random(len(batch["y"]))), samples + len(batch["y"])
         kept = np.flatnonzero(keys <= np.partition(keys, min(size, len(keys)) - 1)[:size].max())
-        sample = {k: np.concatenate([sample.get(k, a[:0]), a])[kept] for k, a in batch.items()}
+        sample = {
+            k: np.concatenate([sample[k] if sample else a[:0], a])[kept] for k, a in batch.items()
+        }
         keys = keys[kept]
     if not samples:
         raise ValueError("There are no batches.")
@@ -160,7 +162,7 @@ def fit_gmlm_batches(
             function that returns one. A dict in place of `(x, y)` can add "weights", "offset"
             and "mask". An iterator's batches are kept in a temporary folder until the fit ends.
         rank: Of B. The other arguments are those of `fit_gmlm`, too.
-        nonnegative: Keep the factors non-negative, as `fit_ptotr` does.
+        nonnegative: Fit `fit_ptotr`'s model, whatever `family` and `link` say.
 
     >>> rng = np.random.default_rng(0)
     >>> batches = ((x, x @ [1, 2] + rng.normal(size=500)) for x in rng.normal(size=(20, 500, 2)))
@@ -168,6 +170,7 @@ def fit_gmlm_batches(
     [1.0, 2.0]
     """
     max_steps, tol = as_count("max_steps", max_steps), float(as_nonnegative("tol", tol))
+    family, link = ("poisson", "identity") if nonnegative else (family, link)
     options = {"format": format, "intercept": intercept, "ridge": ridge, "smoothness": smoothness}
 
     def posed(batch: Batch, family: Any) -> AbstractProblem:
@@ -257,5 +260,5 @@ def _descend(
     status = (Status.success, Status.out_of_steps, Status.stalled)[result.status]
     if first.status == Status.separation and deviance < 1e-6 * count:
         status = Status.separation
-    history = jnp.asarray(np.array(history) + float(fit.objective) - history[-1], dtype)
-    return replace(fit, status=status, history=history, steps=jnp.asarray(len(history) - 1))
+    values = jnp.asarray(np.array(history) + float(fit.objective) - history[-1], dtype)
+    return replace(fit, status=status, history=values, steps=jnp.asarray(len(history) - 1))

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from .._sharding import any_mesh
-from .._status import announce
+from .._status import Status, announce
 from ._checks import pose
 from ._families.base import AbstractFamily
 from ._links import AbstractLink
@@ -161,7 +161,8 @@ def _fit(
         fit = choose(problem, settings, any_rank, any_ridge, options.get("criterion"))
     else:
         fit = solve(problem, settings)
-    announce(fit.status, depth=3)
+    only_scoring = settings.max_steps == 0
+    announce(fit.status, 3, Status.out_of_steps if only_scoring else Status.success)
     return fit
 
 

@@ -43,7 +43,7 @@ def report(
     level: Array | None,
     centre: AbstractCovariates | None,
     valid: Array,
-    freedom: Array,
+    freedom: Any,
 ) -> GMLMFit:
     """`level` is the intercept, if the loop ran without it, and `centre` that of the covariates."""
     flat = run.progress.parameters if level is None else jnp.append(run.progress.parameters, level)

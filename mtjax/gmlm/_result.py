@@ -140,7 +140,7 @@ class GMLMFit(AbstractFit):
 
 
 @jit()
-def _of_coefficients(uncertainty: Uncertainty, model: GMLM, contrasts: Array | None) -> Array:
+def _of_coefficients(uncertainty: Uncertainty, model: GMLM, contrasts: Any) -> Array:
     def function(model: GMLM) -> Array:
         full = model.coefficients.full()
         return full if contrasts is None else jnp.tensordot(contrasts, full, full.ndim)

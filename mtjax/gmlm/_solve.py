@@ -43,13 +43,11 @@ def _default_solver(problem: AbstractProblem) -> AbstractGMLMSolver:
     tensor, x = problem.template.parameters, problem.covariates
     if problem.template.nonnegative:
         return Multiplicative() if isinstance(tensor, CP) else Gradient()
-    # IRLS solves for each array whole, on a dense design, which can outweigh a thousand gradients.
+    # IRLS solves for each array whole, on a dense design, which can outweigh many gradients.
     block = max((tensor.arrays[index].size for index in tensor.side(False)), default=1)
     passes = 1 if isinstance(x, DenseCovariates | SparseCovariates) else max(x.shape, default=1)
     work = passes * x.cost * tensor.width + block**2 * (x.samples + block / 3)
-    light = work < max(2e10, 1000 * x.cost * tensor.width) and passes * x.cost < max(
-        1e8, 2 * x.cost
-    )
+    light = work < max(2e10, 30 * x.cost * tensor.width) and passes * x.cost < max(1e8, 2 * x.cost)
     return IRLS() if light or problem.penalty.l1 else Gradient()
 
 

@@ -93,7 +93,8 @@ class SparseProblem(AbstractProblem):
         return Baseline(mean, mean, abs(deviance), rounding, 0 * level, pooled, margins)
 
     def errors(self, model: GMLM) -> tuple[Array, Array]:
-        return (self.misfit(model),) * 2
+        deviance = self.misfit(model)
+        return deviance, deviance
 
     def saturated(self, model: GMLM) -> Array:
         y = self.data.y

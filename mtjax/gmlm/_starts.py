@@ -1,5 +1,6 @@
 """Where fits begin."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from .._modules import replace
 from ._conditioning import uncentred
 from ._covariates.base import AbstractCovariates, khatri_rao_adjoint, modes, slice_maxima
 from ._covariates.dense import DenseCovariates
-from ._formats import CP
+from ._formats import CP, Tucker
 from ._formats.base import AbstractFormat
 from ._model import GMLM
 from ._problem import AbstractProblem, Baseline, Flat
@@ -65,7 +66,7 @@ def _unit(array: Array, axis: int | None = None) -> Array:
 def cold_start(
     problem: AbstractProblem, baseline: Baseline, draws: Draws, index: Array, at_zero: bool
 ) -> Flat:
-    """For CP, starts 0, 3, ... are taken from the data. The rest are random.
+    """CP's starts 0, 3, ... and Tucker's first are taken from the data. The rest are random.
 
     `at_zero` makes the first array zero, for a solver that begins by solving for it.
     """
@@ -85,6 +86,10 @@ def cold_start(
             jnp.where(index % 3 == 0, _POWER_ITERATIONS, 0),
             lambda _, tensor: _power_iteration(problem, residual, draws.reach, tensor),
             tensor,
+        )
+    if isinstance(tensor, Tucker) and not problem.is_one_block:
+        tensor = lax.cond(
+            index == 0, lambda: _hosvd(problem, residual, draws.reach, tensor), lambda: tensor
         )
     if at_zero:
         tensor = tensor.with_array(0, jnp.zeros_like(tensor.arrays[0]))
@@ -118,6 +123,27 @@ def _power_iteration(
     left = refit(tensor.covariate_factors, reach[:split], target)
     target = crossproduct(covariates.contract(left), residual).T
     return tensor.with_arrays(left + refit(tensor.response_factors, reach[split:], target))
+
+
+def _hosvd(problem: AbstractProblem, residual: Array, reach: list[Array], tensor: Any) -> Tucker:
+    """The leading directions of each mode of the covariance of x and y, and its core in those."""
+
+    def directions(target: Array, first: int, count: int) -> list[Array]:
+        factors = list(tensor.factors[first : first + count])
+        target = target.reshape(*map(len, factors), -1)
+        for mode, (factor, size) in enumerate(zip(factors, reach[first:], strict=False)):
+            rows = size[:, None] * jnp.moveaxis(target, mode, 0).reshape(len(size), -1)
+            found = jnp.linalg.svd(_unit(rows), full_matrices=False)[0][:, : factor.shape[1]]
+            factors[mode] = factor.at[:, : found.shape[1]].set(size[:, None] * found)
+        return factors
+
+    split, covariates = tensor.split, problem.covariates
+    left = directions(covariates.backproject(residual @ tensor.loadings()), 0, split)
+    target = crossproduct(residual, covariates.project(functools.reduce(jnp.kron, left)))
+    right = directions(target, split, len(tensor.factors) - split)
+    core = _unit(crossproduct(target, functools.reduce(jnp.kron, right))).reshape(tensor.core.shape)
+    # A core of too low a rank would keep that rank.
+    return tensor.with_arrays([*left, *right, core + 1e-3 * tensor.core])
 
 
 def _parts(tensor: AbstractFormat, slope: AbstractFormat) -> Array:

@@ -58,11 +58,11 @@ def _bumps(template: GMLM, level: Any) -> GMLM:
 
 def reconstruct(
     projector: Projector,
-    counts: ArrayLike,
+    counts: Any,
     rank: int,
     *,
-    attenuation: ArrayLike | None = None,
-    background: ArrayLike | None = None,
+    attenuation: Any = None,
+    background: Any = None,
     smoothness: ArrayLike = 0.05,
     iterations: int = 120,
     init: GMLMFit | None = None,
@@ -118,12 +118,12 @@ def reconstruct(
 
 def mlem(
     projector: Projector,
-    counts: ArrayLike,
+    counts: Any,
     iterations: int = 20,
     *,
     subsets: int = 1,
-    attenuation: ArrayLike | None = None,
-    background: ArrayLike | None = None,
+    attenuation: Any = None,
+    background: Any = None,
     init: ArrayLike | None = None,
 ) -> Float[Array, "rows columns ..."]:
     """The full-rank volume by ML-EM (Shepp and Vardi 1982), with `reconstruct`'s arguments.
@@ -135,13 +135,13 @@ def mlem(
     >>> mtjax.imaging.mlem(projector, [4, 6]).round(6).tolist()
     [[2.0, 3.0], [2.0, 3.0]]
     """
-    scan = counts, attenuation, background = _checked(projector, counts, attenuation, background)
-    shape, subsets = (*projector.shape, *scan[0].shape[1:]), as_count("subsets", subsets)
+    counts, attenuation, background = _checked(projector, counts, attenuation, background)
+    shape, subsets = (*projector.shape, *counts.shape[1:]), as_count("subsets", subsets)
     if subsets > projector.samples:
         raise ValueError(f"There cannot be more `subsets` than the {projector.samples} bins.")
-    size = ((8 + subsets) * math.prod(shape) + 4 * scan[0].size) * scan[0].dtype.itemsize
+    size = ((8 + subsets) * math.prod(shape) + 4 * counts.size) * counts.dtype.itemsize
     require_memory(size, "ML-EM", "Take fewer slices at a time, or use `reconstruct`.")
-    parts, volume = _prepared(projector, *scan, subsets)
+    parts, volume = _prepared(projector, counts, attenuation, background, subsets)
     if init is not None:
         if (start := as_array("init", init)).shape != shape:
             raise ValueError(f"`init` has shape {start.shape}, not {shape}.")

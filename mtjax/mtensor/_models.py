@@ -66,7 +66,7 @@ class AbstractMTensorModel(AbstractBrief):
         return {
             "inputs": self.basis.centre.shape[-1],
             "outputs": self.intercept.shape,
-            "basis": bases if len(bases) > 1 else bases[0],
+            "basis": bases[0] if len(bases) == 1 else bases,
         }
 
     def __call__(self, x: ArrayLike) -> Float[Array, "*outputs"]:

@@ -96,7 +96,7 @@ class StreamFit(AbstractFit):
         """The number of rows that are kept."""
         return (self.memory.kept.weights > 0).sum()
 
-    def update(self, x: ArrayLike, y: ArrayLike, weights: ArrayLike = 1.0) -> "StreamFit":
+    def update(self, x: Any, y: Any, weights: Any = 1.0) -> "StreamFit":
         """The fit with one more sample, or a batch.
 
         For r rows kept, a sample costs O(r * (inputs * functions + r)) on average. Under jit, a
@@ -164,7 +164,7 @@ def fit_stream(
 
 
 @jit("capacity")
-def _begin(problem: Problem, groups: Any, tol: Array, capacity: int) -> StreamFit:
+def _begin(problem: Problem, groups: Any, tol: Any, capacity: int) -> StreamFit:
     # The corners of a given domain stand in for the samples to come.
     x, weights = (
         jnp.vstack([problem.x, problem.basis.box]),
@@ -179,9 +179,9 @@ def _begin(problem: Problem, groups: Any, tol: Array, capacity: int) -> StreamFi
     kept, zero = replace(problem, **none(capacity)._asdict()), jnp.zeros((), jnp.int32)
     nothing, past = jnp.zeros((capacity, capacity), x.dtype), none(_RESERVOIR * capacity)
     span = Span(jnp.full(capacity, -1), kept.basis(kept.x), nothing, kept.weights)
-    equations, waiting = (nothing, kept.y) * 2, none(max(capacity // 4, 4))
+    waiting = none(max(capacity // 4, 4))
     reservoir, tol = Reservoir(past, past.weights - 1, zero), jnp.asarray(tol, x.dtype)
-    memory = Memory(kept, span, reservoir, *equations, waiting, zero, tol)
+    memory = Memory(kept, span, reservoir, nothing, kept.y, nothing, kept.y, waiting, zero, tol)
     memory = _merged(memory, Samples(problem.x, problem.y, problem.weights))
     status = Status.where(problem.valid, Status.success, Status.invalid_input)
     return StreamFit(_checked(status, memory), (problem.weights > 0).sum(dtype=jnp.int32), memory)

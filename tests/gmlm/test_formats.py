@@ -47,7 +47,7 @@ def test_algebra_agrees_with_the_dense_tensor(format, left, right):
 def test_a_planted_tensor_is_recovered_at_a_stationary_point(format, family):
     x, y, truth = planted(family, 3000, format=format)
     if family == "ptotr":
-        fit = fit_ptotr(x, y, 2, format=format, tol=1e-7, starts=3)
+        fit = fit_ptotr(x, y, 2, format=format, tol=1e-6, starts=3)
     else:
         fit = fit_gmlm(x, y, 2, family=family, format=format)
     full = expanded(fit.model.coefficients)
@@ -118,6 +118,12 @@ def test_tensorly_round_trip(format, expand, left):
     assert_close(expand(tensor.to_tensorly()), expanded(tensor), 1e-12)
     back = type(tensor).from_tensorly(tensor.to_tensorly(), len(left))
     assert_close(back.full(), expanded(tensor), 1e-12)
+
+
+@pytest.mark.parametrize(("format", "rank"), [("cp", 10**8), ("ring", 3000)])
+def test_a_vast_rank_is_refused(format, rank):
+    with pytest.raises(MemoryError):
+        fit_totr(*planted()[:2], rank, format=format)
 
 
 def test_ranks_are_checked_and_cut_to_the_shape():

@@ -14,7 +14,7 @@ RNG = np.random.default_rng(0)
 def wrapped(kind, array):
     flat = array.reshape(len(array), -1)
     if kind is OperatorCovariates:
-        return kind(jax.tree_util.Partial(lambda a, t: a @ t.ravel(), flat), array.shape[1:])
+        return kind(lambda tensor: flat @ tensor.ravel(), array.shape[1:])
     return kind(sparse.csr_array(flat), shape=array.shape[1:])
 
 
@@ -70,6 +70,17 @@ def test_a_vast_autoregression_follows_its_non_zeros(tol):
     assert not any(f[4:].any() for f in factors)
     scores = np.prod([f[i] for f, i in zip(factors, where[1:], strict=False)], axis=0)[:-200]
     assert_close(scores.sum() * np.prod([f.sum() for f in factors[3:]]), 200 * 29, 1e-3)
+
+
+def test_a_fit_is_differentiable_in_its_operator():
+    x, y, _ = planted("gaussian", 40, (3,), ())
+
+    def total(scale):
+        operator = OperatorCovariates(lambda tensor: scale * (x @ tensor), 3)
+        return fit_totr(operator, y, 1).model.coefficients.full().sum()
+
+    value, derivative = jax.value_and_grad(total)(1.0)
+    assert_close(derivative, -value, 1e-6)
 
 
 def test_bad_sparse_input():

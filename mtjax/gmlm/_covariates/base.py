@@ -4,7 +4,7 @@ import abc
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
@@ -50,8 +50,16 @@ class AbstractCovariates(AbstractBrief):
     A subclass gives `shape`, `samples` and `project`. The rest it may override, for speed.
     """
 
-    shape: eqx.AbstractVar[Shape]
-    samples: eqx.AbstractVar[int]
+    # A type checker would take abstract variables for arguments of `__init__`.
+    if TYPE_CHECKING:
+
+        @property
+        def shape(self) -> Shape: ...
+        @property
+        def samples(self) -> int: ...
+    else:
+        shape: eqx.AbstractVar[Shape]
+        samples: eqx.AbstractVar[int]
 
     @abc.abstractmethod
     def project(self, columns: Float[Array, "entries rank"]) -> Scores:

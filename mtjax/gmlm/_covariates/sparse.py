@@ -92,6 +92,9 @@ class SparseCounts(AbstractSparse):
     [[0.0, 0.0], [0.0, 3.0]]
     """
 
+    def __init__(self, matrix: Any, shape: int | Sequence[int] | None = None):
+        super().__init__(matrix, shape)
+
 
 @final
 class SparseCovariates(AbstractSparse, AbstractCovariates):
@@ -103,6 +106,9 @@ class SparseCovariates(AbstractSparse, AbstractCovariates):
     >>> fit.model.coefficients.full().round(6).tolist()
     [[1.0, 2.0], [2.0, 4.0], [3.0, 6.0]]
     """
+
+    def __init__(self, matrix: Any, shape: int | Sequence[int] | None = None):
+        super().__init__(matrix, shape)
 
     @property
     def cost(self) -> int:

@@ -5,11 +5,13 @@ from typing import Any, final
 
 import equinox as eqx
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from ..._inputs import as_shape
+from ..._jit import is_concrete, precise
 from .base import AbstractCovariates, Shape
 
 
@@ -17,8 +19,8 @@ from .base import AbstractCovariates, Shape
 class OperatorCovariates(AbstractCovariates):
     """Covariates given as a linear JAX function, from a tensor T of `shape` to every <X_i, T>.
 
-    JAX derives its adjoint. A function that is an equinox module or a `jax.tree_util.Partial` has
-    its arrays traced, and fits are differentiable with respect to them.
+    JAX derives its adjoint, and fits are differentiable with respect to what it closes over. Each
+    new object compiles anew, so keep one for many fits.
 
     >>> x = mtjax.OperatorCovariates(lambda t: jnp.cumsum(t.ravel()), shape=(3, 2))
     >>> fit = mtjax.fit_totr(x, np.arange(1.0, 7), rank=1, intercept=False)
@@ -26,32 +28,31 @@ class OperatorCovariates(AbstractCovariates):
     [[1.0, 1.0], [1.0, 1.0], [1.0, 1.0]]
     """
 
-    arrays: Any
-    rest: Any = eqx.field(static=True)
+    arrays: list[Any]
+    jaxpr: Any = eqx.field(static=True)
     shape: Shape = eqx.field(static=True)
     samples: int = eqx.field(static=True)
 
     def __init__(self, function: Callable[[Array], Array], shape: int | Sequence[int]):
         self.shape = as_shape("shape", shape)
-        self.arrays, rest = eqx.partition(function, eqx.is_array)
-        leaves, structure = jax.tree.flatten(rest)
-        self.rest = tuple(leaves), structure
+        zeros, flat = jnp.zeros(self.shape), precise(lambda tensor: jnp.ravel(function(tensor)))
         try:
-            with jax.ensure_compile_time_eval():
-                at_zero = jnp.asarray(function(jnp.zeros(self.shape)))
-            jax.eval_shape(
-                jax.linear_transpose(lambda t: function(t), jnp.zeros(self.shape)), at_zero
-            )
+            traced, at_zero = jax.make_jaxpr(flat)(zeros), flat(zeros)
+            jax.eval_shape(jax.linear_transpose(flat, zeros), at_zero)
         except (AssertionError, NotImplementedError, jax.errors.JAXTypeError) as error:
             raise TypeError("`function` must be linear, and written in JAX.") from error
-        if not isinstance(at_zero, jax.core.Tracer) and np.any(at_zero):  # pyright: ignore
+        if is_concrete(at_zero) and np.any(at_zero):
             raise ValueError("`function` must be linear, but is not 0 at 0; pass that as `offset`.")
-        self.samples = at_zero.size
+        self.arrays, self.jaxpr, self.samples = list(traced.consts), traced.jaxpr, at_zero.size
 
     def project(self, columns: Array) -> Array:
-        function = eqx.combine(self.arrays, jax.tree.unflatten(self.rest[1], self.rest[0]))
-        scores = jax.vmap(lambda column: function(column.reshape(self.shape)).ravel(), 1, 1)
-        return scores(columns).astype(columns.dtype)
+        def one(column: Array) -> Array:
+            variables = *self.jaxpr.constvars, *self.jaxpr.invars
+            values = zip((*self.arrays, column.reshape(self.shape)), variables, strict=True)
+            *arrays, tensor = (jnp.asarray(value, variable.aval.dtype) for value, variable in values)
+            return jax.core.eval_jaxpr(self.jaxpr, arrays, tensor)[0]
+
+        return jax.vmap(one, 1, 1)(columns).astype(columns.dtype)
 
 
 @final

@@ -10,6 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from ..._inputs import Data, as_array
 from ..._modules import AbstractBrief
+from .._covariates.sparse import AbstractSparse
 from .._links import AbstractLink, Log
 
 # Far on the wrong side the curvature underflows and the slope does not; this bounds the step.
@@ -104,6 +105,11 @@ class AbstractFamily(AbstractBrief):
 
     def encode(self, y: Any) -> Data:
         """The responses as numbers in the shape of the mean, NaN where missing."""
+        if isinstance(y, AbstractSparse):
+            raise TypeError(
+                "Only `fit_ptotr` takes sparse counts; pass a dense `y`. To score a model on "
+                "them, call `fit_ptotr` with `init=model, max_steps=0`."
+            )
         return as_array("y", y)
 
     def for_fitting(self, y: Data) -> Self:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ..._inputs import by_keyword
+from ..._jit import precise
 from ..._linalg import crossproduct
 from ..._modules import replace
 from .._covariance import ARMA, STRUCTURES, AbstractStructure, along_modes
@@ -57,6 +58,7 @@ class TensorNormal(AbstractNormal):
         return list(zip(self.structures, parts, self.shape, strict=True))
 
     @property
+    @precise
     def whiteners(self) -> list[Array | None]:
         """For each mode the inverse Cholesky factor, or None for the identity."""
         return [one.whitener(own, size) if len(own) else None for one, own, size in self._modes()]

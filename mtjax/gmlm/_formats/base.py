@@ -26,7 +26,9 @@ def einsum(nodes: Iterable[Node], output: Labels) -> Array:
     numbers, operands = {}, []
     for array, labels in nodes:
         operands += [array, [numbers.setdefault(label, len(numbers)) for label in labels]]
-    return jnp.einsum(*operands, [numbers[label] for label in output], optimize="greedy")
+    return jnp.einsum(
+        *operands, [numbers[label] for label in output], optimize="greedy", precision="highest"
+    )
 
 
 def bonds(*groups: Labels) -> Labels:
@@ -148,8 +150,8 @@ class AbstractFormat(AbstractBrief):
 
     def side(self, response: bool) -> list[int]:
         """The arrays of the covariates' or of the response's side."""
-        every = range(len(self.arrays))
-        return [index for index in every if ((self.mode(index) or 0) >= self.split) == response]
+        lasts = (max((x for x in own if isinstance(x, int)), default=0) for own in self.wiring)
+        return [index for index, last in enumerate(lasts) if (last >= self.split) == response]
 
     def is_redundant(self, index: int) -> bool:
         """Whether the other arrays can make up for any change of this one."""
@@ -161,13 +163,14 @@ class AbstractFormat(AbstractBrief):
     @property
     def cut(self) -> Labels:
         """The bonds between the two sides, whose values number the columns of W and K."""
-        left, right = (bonds(*(self.wiring[i] for i in self.side(s))) for s in (False, True))
+        wiring = self.wiring
+        left, right = (bonds(*(wiring[i] for i in self.side(s))) for s in (False, True))
         return tuple(bond for bond in right if bond in left)
 
     @property
     def width(self) -> int:
         """The number of columns of W."""
-        return math.prod(self.lengths[bond] for bond in self.cut)
+        return math.prod(map(self.lengths.__getitem__, self.cut))
 
     def joined(self, indices: Sequence[int], open_bonds: Labels) -> Float[Array, "entries bonds"]:
         """The contraction of some arrays, with a row for each entry of their modes."""

@@ -1,5 +1,6 @@
 """Descent by autodiff gradients, with any optax optimiser."""
 
+import math
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
@@ -10,6 +11,8 @@ from jax import lax
 from jaxtyping import Array
 
 from ..._inputs import as_count
+from .._formats import OuterProduct
+from ..._memory import require_memory
 from ..._modules import replace
 from ..._sharding import mesh_of
 from .._covariates.dense import DenseCovariates
@@ -65,6 +68,12 @@ class Gradient(AbstractGMLMSolver):
     def check(self, problem: AbstractProblem) -> None:
         if problem.penalty.l1 and not problem.template.nonnegative:
             raise ValueError("Gradients do not settle at the kinks of `l1`; use `IRLS()`.")
+        tensor, x = problem.template.parameters, problem.covariates
+        stored = sum(array.size for array in jax.tree.leaves(problem.data))
+        rows = x.samples + min(math.prod(x.shape), x.cost) + min(math.prod(tensor.response_shape), stored)
+        columns = 1 if isinstance(tensor, OuterProduct) else tensor.width
+        size = (60 * problem.size + 4 * columns * rows + 2 * stored) * problem.template.dtype.itemsize
+        require_memory(size, f"A fit at rank {tensor.rank}", "Lower the rank.")
         dense = isinstance(problem, DenseProblem) and isinstance(
             problem.covariates, DenseCovariates
         )

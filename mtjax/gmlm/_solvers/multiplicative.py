@@ -60,7 +60,7 @@ class Multiplicative(AbstractAlternating):
         model = problem.model(flat)
         tensor, intercept, gain = model.coefficients, model.intercept, jnp.zeros((), flat.dtype)
 
-        def share_out(tensor: Any) -> tuple[Array, list[Array], Array | None]:
+        def share_out(tensor: Any) -> tuple[Array, list[Array], Any]:
             """The objective, and the expectation step for each factor and the intercept."""
             plain = replace(model, parameters=tensor, bias=intercept, nonnegative=False)
             deviance, scores, right, own = problem.shares(plain)

@@ -77,6 +77,8 @@ def fit_dynamics(
         raise ValueError("A discrete map takes one step from each state, and no `ts`.")
     if not discrete and (derivatives is None) == (ts is None):
         raise ValueError("Give either `derivatives` or `ts`; or `discrete=True`, for a map.")
+    if states is None:
+        raise TypeError("`states` is None; pass an array of numbers.")
     several = _are_several(states)
     runs, names = _runs("states", states, several, None)
     shape = runs[0].shape[1:]
@@ -110,7 +112,9 @@ def fit_dynamics(
     problem = pose(x, joined(targets).reshape(-1, *shape), joined(shares)[:, 0], basis, solver)
     fit = solver.solve(replace(problem, names=names))
     announce(fit.status)
-    return DynamicsFit(DynamicalSystem(fit.model, bool(discrete)), fit.status, fit)
+    return DynamicsFit(
+        model=DynamicalSystem(fit.model, bool(discrete)), status=fit.status, regression=fit
+    )
 
 
 def _are_several(states: Any) -> bool:
@@ -129,9 +133,9 @@ def _runs(
     spare: int = 0,
 ) -> tuple[list[Data], Names]:
     """An array for each trajectory, and its columns' names. The last `spare` may be absent."""
-    if value is None and like is not None:
+    if value is None:
         return [], None
-    parts, runs = list(value) if several else [value], []
+    parts, runs = [*(value if several else [value])], []
     if like is not None and len(parts) != len(like):
         raise ValueError(f"`{name}` must hold {len(like)} trajectories, as `states` does.")
     own = column_names(parts[0])

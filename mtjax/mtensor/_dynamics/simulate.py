@@ -141,7 +141,7 @@ def _simulate(
 
     ts = jnp.asarray(ts)
 
-    def control(t: Array) -> Any:
+    def control(t: Any) -> Any:
         if controls is None or callable(controls):
             return controls and controls(origin + t)
         sign, known = jnp.sign(ts[-1]), ts[: len(controls)]
