@@ -15,7 +15,7 @@ from mtjax.imaging import Projector, mlem, phantom, reconstruct, simulate_scan
 
 RANKS, SHARES, CHECKS = (2, 5, 21, 84, 336), (0.02, 0.04, 0.08, 0.16), (3, 10, 30, 60, 120)
 MEAN_COUNT = 10
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS, RESULTS = (Path(__file__).parent.parent / name for name in ("docs", "results"))
 
 
 def volumes(folder):
@@ -92,7 +92,9 @@ def sweep(folder):
         line[0].set_ylabel("relative RMSE")
     axes[0, 0].legend(fontsize=7)
     curves.savefig(DOCS / "pet_curves.png", dpi=80)
-    slices.savefig(DOCS / "pet_slices.png", dpi=80)
+    # The slices show outside data, so they stay out of the manual.
+    RESULTS.mkdir(exist_ok=True)
+    slices.savefig(RESULTS / "pet_slices.png", dpi=80)
 
 
 def full_scan():

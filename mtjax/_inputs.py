@@ -173,12 +173,25 @@ _USE_FLOAT64 = (
 )
 
 
+def extremes(array: Any) -> tuple[Any, Any]:
+    """The least and the greatest of each entry over the samples, ignoring NaN."""
+    if not is_concrete(array):
+        return jnp.nanmin(array, 0), jnp.nanmax(array, 0)
+    array = np.asarray(array)
+    # NumPy is slow along short rows, so many are laid side by side first.
+    fold = max(1, min(len(array), 2048 // array[0].size))
+    whole = array[: len(array) - len(array) % fold].reshape(-1, fold, *array.shape[1:])
+    low, high = (
+        f.reduce(np.concatenate([f.reduce(whole), array[-fold:]])) for f in (np.fmin, np.fmax)
+    )
+    return low, high
+
+
 def require_resolution(name: str, array: Data, dtype: np.dtype, error: float) -> None:
     """Refuse a column that float32 rounds by more than `error` times its spread."""
     if dtype != np.float32 or not (is_concrete(array) or is_eager()):
         return
-    columns, xp = array.reshape(len(array), -1), array_library(array)
-    low, high = (np.asarray(extreme(columns, 0), float) for extreme in (xp.nanmin, xp.nanmax))
+    low, high = (np.asarray(end, float).ravel() for end in extremes(array))
     spread, size = high - low, np.maximum(abs(low), abs(high))
     varies = spread > 8 * np.finfo(float).eps * size
     lost = varies & (error * spread < np.finfo(dtype).eps / 2 * size)

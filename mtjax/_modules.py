@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -10,6 +10,12 @@ import numpy as np
 import wadler_lindig
 
 Module = TypeVar("Module", bound=eqx.Module)
+
+# The methods that users hand to JAX's transformations or to diffrax.
+_PASSED_AROUND = frozenset(
+    {"adjoint", "coefficient", "deviance", "full", "linear_predictor", "log_likelihood", "predict"}
+    | {"predict_interval", "predict_std", "sample", "update", "vector_field"}
+)
 
 
 def replace(module: Module, **fields: Any) -> Module:
@@ -32,8 +38,14 @@ def brief(value: Any) -> str:
     return repr(value)
 
 
-class AbstractBrief(eqx.Module):
-    """A module that prints on one line, also inside a larger one."""
+class AbstractModule(eqx.Module):
+    """A module that prints on one line, also inside a larger one, and whose calls are quick."""
+
+    if not TYPE_CHECKING:
+
+        def __getattribute__(self, name: str) -> Any:
+            # Equinox makes each bound method a pytree, which takes longer than a small kernel.
+            return (eqx.Module if name in _PASSED_AROUND else object).__getattribute__(self, name)
 
     def _shown(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.repr}  # pyright: ignore[reportArgumentType]

@@ -7,7 +7,7 @@ import equinox as eqx
 from jaxtyping import Array, Bool
 
 from ._jit import is_concrete
-from ._modules import AbstractBrief
+from ._modules import AbstractModule
 
 
 class Status(eqx.Enumeration):
@@ -44,7 +44,7 @@ class FitWarning(UserWarning):
     """An eager fit returned a model without having converged."""
 
 
-class AbstractFit(AbstractBrief):
+class AbstractFit(AbstractModule):
     """The result of a fit: a model, and diagnostics that the model does not carry."""
 
     status: eqx.AbstractVar[Status]

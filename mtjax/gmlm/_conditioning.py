@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from .._inputs import extremes
 from .._jit import array_library, is_concrete, jit
 from .._modules import replace
 from .._sharding import mesh_of
@@ -62,7 +63,7 @@ def centred(problem: AbstractProblem) -> tuple[AbstractProblem, AbstractCovariat
     else:
         some = fixed[np.arange(0, len(x), -(-len(x) // 31))]
         centre = xp.sort(some, axis=0)[len(some) // 2]
-    low, high = fixed.min(axis=0), fixed.max(axis=0)
+    low, high = extremes(fixed)
     varies = high - low > 8 * np.finfo(x.dtype).eps * xp.maximum(abs(low), abs(high))
     x = x - centre
     if not is_concrete(varies) or not varies.all():

@@ -8,7 +8,6 @@ variance, and one that the data cannot settle makes it huge.
 from collections.abc import Callable
 from typing import Any, final
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -18,7 +17,7 @@ from .._batches import chunk_size
 from .._jit import jit
 from .._linalg import epsilon
 from .._memory import require_memory
-from .._modules import replace
+from .._modules import AbstractModule, replace
 from ._conditioning import uncentred
 from ._covariates.base import AbstractCovariates
 from ._dense_problem import DenseProblem, linearise
@@ -57,7 +56,7 @@ def _information(problem: DenseProblem, flat: Flat) -> tuple[Array, Array]:
 
 
 @final
-class Uncertainty(eqx.Module):
+class Uncertainty(AbstractModule):
     """The estimate's covariance is the sum of the outer products of the `directions`.
 
     Each is a change of a model's parameters and bias. `dispersion` is the unbiased one, and

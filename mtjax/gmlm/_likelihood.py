@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, final
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +10,7 @@ from jaxtyping import Array, Float
 
 from .._inputs import Data, cast, finite, per_entry, require
 from .._jit import array_library, is_concrete, jit
+from .._modules import AbstractModule
 from ._covariates.dense import DenseCovariates
 from ._families.base import AbstractFamily
 from ._formats import CP
@@ -30,7 +30,7 @@ def in_dtype(tree: Any, dtype: np.dtype) -> Any:
 
 
 @final
-class Observations(eqx.Module):
+class Observations(AbstractModule):
     """Responses with their weights and offset, which broadcast to them.
 
     An entry that was not observed has weight zero and a harmless value.

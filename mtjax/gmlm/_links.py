@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax.scipy import special
 from jaxtyping import Array
 
-from .._modules import AbstractBrief
+from .._modules import AbstractModule
 
 
-class AbstractLink(AbstractBrief):
+class AbstractLink(AbstractModule):
     """A subclass gives `mean` and `predictor`, each entry by entry.
 
     Likelihoods use `log_mean` and `log_complement`; override them to stay exact in the tails.
@@ -85,6 +85,8 @@ class Logit(AbstractLink):
 
     def _tail(self, eta: Array) -> Array:
         """log1p(exp(-|eta|)), by `log` and its rounding error, as XLA's `log1p` is slow."""
+        # Without this, XLA in JAX 0.10 sums the terms below to NaN if `eta` is a broadcast number.
+        eta = jax.lax.optimization_barrier(eta)
         small = jnp.exp(jnp.where(eta > 0, -eta, eta))
         rounded = jax.lax.optimization_barrier(1 + small)
         return jnp.log(rounded) + (small - (rounded - 1)) / rounded

@@ -25,7 +25,7 @@ from .._inputs import (
 )
 from .._jit import array_library, jit
 from .._memory import require_memory
-from .._modules import AbstractBrief, replace
+from .._modules import AbstractModule, replace
 from .._sharding import any_mesh
 from ._covariates import as_structured
 from ._covariates.base import AbstractCovariates
@@ -47,7 +47,7 @@ def family_and_link(family: Any, link: Any) -> tuple[AbstractFamily, AbstractLin
 
 
 @final
-class GMLM(AbstractBrief):
+class GMLM(AbstractModule):
     """link(mean of Y) = <X|B> + intercept + offset, with B in a low-rank `format`.
 
     The constructor gives an untrained model, from the shapes of one covariate and one response.

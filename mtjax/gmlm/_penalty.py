@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, final
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from .._inputs import as_nonnegative, cast
 from .._jit import is_concrete
+from .._modules import AbstractModule
 from ._formats.base import AbstractFormat, Node, bonds, primed
 
 
@@ -65,7 +65,7 @@ def _root(square: Array) -> Array:
 
 
 @final
-class Penalty(eqx.Module):
+class Penalty(AbstractModule):
     """ridge * |B|^2, and for chosen modes a smoothness and an l1 term.
 
     Smoothness weighs |differences of B along the mode|^2. The l1 term weighs each entry of the

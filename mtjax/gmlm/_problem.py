@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._modules import replace
+from .._modules import AbstractModule, replace
 from ._covariates.base import AbstractCovariates, Scores
 from ._families.continuous import AbstractNormal
 from ._formats.base import AbstractFormat
@@ -44,7 +44,7 @@ class Shares(NamedTuple):
     intercept: Float[Array, " entries"] | None
 
 
-class AbstractProblem(eqx.Module):
+class AbstractProblem(AbstractModule):
     """Minimise `deviance + penalty + constant` over models like `template`.
 
     `data.weights` broadcast to the responses. A subclass knows how those are stored.

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._inputs import as_array, cast
 from .._jit import jit, precise
+from .._modules import AbstractModule
 from .._status import AbstractFit, Status
 from ._families.continuous import AbstractNormal
 from ._families.tensor_normal import TensorNormal
@@ -23,7 +24,7 @@ _DRAWS = 2000
 
 
 @final
-class SelectionPath(eqx.Module):
+class SelectionPath(AbstractModule):
     """The models that a fit compared, in order, and their `scores`; the least won."""
 
     criterion: str = eqx.field(static=True)

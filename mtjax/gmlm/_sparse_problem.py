@@ -6,7 +6,6 @@ A count of zero adds only its rate to the deviance, and the sum of all rates has
 import math
 from typing import Any, final
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +13,7 @@ from jaxtyping import Array
 
 from .._jit import jit
 from .._linalg import epsilon
+from .._modules import AbstractModule
 from ._covariates.base import Scores, modes
 from ._covariates.sparse import AbstractSparse
 from ._families.base import AbstractFamily, poisson_saturated, safe_log
@@ -22,7 +22,7 @@ from ._problem import AbstractProblem, Baseline, Shares
 
 
 @final
-class ListedCounts(eqx.Module):
+class ListedCounts(AbstractModule):
     """Like `Observations`, with a weight and an offset for each sample at most."""
 
     y: AbstractSparse

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from .._inputs import Data, as_count, as_parameter, require
 from .._jit import is_concrete
-from .._modules import AbstractBrief
+from .._modules import AbstractModule
 from .._trainable import FROZEN
 
 Domain = tuple[ArrayLike, ArrayLike]
@@ -49,7 +49,7 @@ def extent(x: Points, weights: Weights) -> tuple[Array, Array]:
     return jnp.where(live, x, jnp.inf).min(axis=0), jnp.where(live, x, -jnp.inf).max(axis=0)
 
 
-class AbstractBasis(AbstractBrief):
+class AbstractBasis(AbstractModule):
     """The functions of one input, the first being 1. A subclass gives `size` and `functions`.
 
     `domain=(low, high)` is mapped to [-1, 1], and by default comes from the data. `scale`

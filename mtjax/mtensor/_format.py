@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from .._inputs import as_array, cast, finite, float_type, require
 from .._jit import array_library, is_concrete, jit
 from .._memory import require_memory
-from .._modules import AbstractBrief
+from .._modules import AbstractModule
 from ._bases import AbstractBasis, Points
 from ._gram import Cores, gram
 from ._product_basis import Group, ProductBasis, group_inputs
@@ -34,7 +34,7 @@ def _evaluate(groups: tuple[Group, ...], x: Points) -> tuple[ProductBasis, Cores
 
 
 @final
-class MTensor(AbstractBrief):
+class MTensor(AbstractModule):
     """The row-wise tensor product of cores, of shape (samples, p_1, ..., p_N), never formed.
 
     Core i has shape (samples, p_i), and entry (k, j_1, ..., j_N) is the product over i of

@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from .._batches import in_batches
 from .._inputs import Names
 from .._jit import is_concrete, jit
-from .._modules import AbstractBrief, replace
+from .._modules import AbstractModule, replace
 from .._sharding import any_mesh
 from .._trainable import FROZEN
 from ._bases import Points
@@ -24,7 +24,7 @@ from ._gram import Cores, gram_matvec
 from ._product_basis import ProductBasis
 
 
-class AbstractMTensorModel(AbstractBrief):
+class AbstractMTensorModel(AbstractModule):
     """f(x) = <phi(x), C>, where phi(x) is the outer product of the inputs' bases.
 
     `intercept` is C[0, ..., 0], with the shape of one response. `names` are the columns of the

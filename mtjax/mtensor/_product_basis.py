@@ -13,14 +13,14 @@ from jaxtyping import Array, Float
 from .._inputs import Data, Names, as_array, by_name, cast, finite, require
 from .._jit import array_library, jit
 from .._linalg import epsilon
-from .._modules import AbstractBrief, replace
+from .._modules import AbstractModule, replace
 from .._trainable import FROZEN
 from ._bases import AbstractBasis, Points, Weights, extent
 from ._gram import Cores
 
 
 @final
-class Group(AbstractBrief):
+class Group(AbstractModule):
     """The inputs that share one kind of basis, whose arrays have a first axis over them."""
 
     basis: AbstractBasis
@@ -82,7 +82,7 @@ def _default_level(inputs: Array) -> Array:
 
 
 @final
-class ProductBasis(eqx.Module):
+class ProductBasis(AbstractModule):
     """A basis for each input, as a fit used it.
 
     Input i is mapped by `t = (x[i] - centre[i]) * slope[i]`, and its non-constant functions are

@@ -109,3 +109,13 @@ def test_logit_with_one_far_covariate(far, tol):
     assert fit.converged
     slopes = np.c_[np.ones(100), x].T * (y - np.asarray(fit.model.predict(x), float))
     assert (abs(slopes.sum(axis=1)) < 10 * tol * abs(slopes).sum(axis=1)).all()
+
+
+def test_logistic_regression_on_many_samples():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(5000, 3))
+    y = x[:, 0] + rng.logistic(size=5000) > 0
+    fit = mtjax.fit_gmlm(x, y, 1, family="binomial")
+    assert fit.converged
+    assert fit.steps < 10
+    assert_close(fit.log_likelihood, sm.Logit(y, sm.add_constant(x)).fit(disp=0).llf, 1e-10)

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..._jit import array_library
-from ..._modules import AbstractBrief
+from ..._modules import AbstractModule
 
 Shape = tuple[int, ...]
 Factors = Sequence[Float[Array, "_ rank"]]
@@ -44,7 +44,7 @@ def slice_maxima(array: Any) -> list[Any]:
     return [xp.moveaxis(array, k, 0).reshape(n, -1).max(axis=1) for k, n in enumerate(array.shape)]
 
 
-class AbstractCovariates(AbstractBrief):
+class AbstractCovariates(AbstractModule):
     """A batch of covariate tensors, as a linear map from flattened tensors to samples.
 
     A subclass gives `shape`, `samples` and `project`. The rest it may override, for speed.

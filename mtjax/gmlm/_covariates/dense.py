@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ..._inputs import extremes
 from ..._jit import array_library
 from ..._linalg import crossproduct
 from .base import AbstractCovariates, Shape, modes, slice_maxima
@@ -49,5 +50,5 @@ class DenseCovariates(AbstractCovariates):
         return DenseCovariates(self.array**2)
 
     def magnitudes(self, dtype: np.dtype) -> list[Any]:
-        x = self.array
-        return slice_maxima(array_library(x).maximum(x.max(axis=0), -x.min(axis=0)))
+        low, high = extremes(self.array)
+        return slice_maxima(array_library(low).maximum(high, -low))

@@ -14,13 +14,13 @@ from jaxtyping import Array, Float, Int
 
 from ..._inputs import as_array, as_shape
 from ..._jit import for_backend
-from ..._modules import AbstractBrief, replace
+from ..._modules import AbstractModule, replace
 from .base import AbstractCovariates, Factors, Scores, Shape, modes
 
 _CHUNK = 2**12, 2**18
 
 
-class AbstractSparse(AbstractBrief):
+class AbstractSparse(AbstractModule):
     """The entries lie in chunks along the first axis, filled up with zeros."""
 
     rows: Int[Array, "chunks length"]

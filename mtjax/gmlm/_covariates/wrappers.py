@@ -49,7 +49,9 @@ class OperatorCovariates(AbstractCovariates):
         def one(column: Array) -> Array:
             variables = *self.jaxpr.constvars, *self.jaxpr.invars
             values = zip((*self.arrays, column.reshape(self.shape)), variables, strict=True)
-            *arrays, tensor = (jnp.asarray(value, variable.aval.dtype) for value, variable in values)
+            *arrays, tensor = (
+                jnp.asarray(value, variable.aval.dtype) for value, variable in values
+            )
             return jax.core.eval_jaxpr(self.jaxpr, arrays, tensor)[0]
 
         return jax.vmap(one, 1, 1)(columns).astype(columns.dtype)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from ..._inputs import Data, as_array
-from ..._modules import AbstractBrief
+from ..._modules import AbstractModule
 from .._covariates.sparse import AbstractSparse
 from .._links import AbstractLink, Log
 
@@ -17,7 +17,7 @@ from .._links import AbstractLink, Log
 LEAST_CURVATURE = 1e-4
 
 
-class AbstractFamily(AbstractBrief):
+class AbstractFamily(AbstractModule):
     """An exponential dispersion family. A subclass gives three functions, each entry by entry.
 
     The log density is `saturated - deviance / (2 * dispersion)`. A subclass may also set

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 
 from ..._inputs import as_count
 from ..._memory import require_memory
-from ..._modules import AbstractBrief
+from ..._modules import AbstractModule
 from .._covariates.base import AbstractCovariates, Scores, Shape, modes
 
 # A number is a mode of B, and a string a bond between arrays.
@@ -54,7 +54,7 @@ def matrix_freedom(sizes: Sequence[int], rank: int) -> int:
     return rank * (sum(sizes) - rank)
 
 
-class AbstractFormat(AbstractBrief):
+class AbstractFormat(AbstractModule):
     """A tensor B of shape `covariate_shape + response_shape`, for which <X_i|B> = (W K^T)_i.
 
     A subclass holds arrays, and says how they are wired and normalised. A scalar covariate or

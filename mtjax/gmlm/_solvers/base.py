@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from ..._linalg import epsilon
-from ..._modules import AbstractBrief
+from ..._modules import AbstractModule
 from .._problem import AbstractProblem, Baseline, Flat
 
 
@@ -26,7 +26,7 @@ class Progress(NamedTuple):
     memory: Any
 
 
-class AbstractGMLMSolver(AbstractBrief):
+class AbstractGMLMSolver(AbstractModule):
     """One step of a descent. Starts, stopping and reporting are the shared loop's."""
 
     default_max_steps: ClassVar[int] = 2000

@@ -11,12 +11,12 @@ from jax import lax
 from jaxtyping import Array
 
 from ..._inputs import as_count
-from .._formats import OuterProduct
 from ..._memory import require_memory
 from ..._modules import replace
 from ..._sharding import mesh_of
 from .._covariates.dense import DenseCovariates
 from .._dense_problem import DenseProblem
+from .._formats import OuterProduct
 from .._problem import AbstractProblem, Baseline, Flat
 from .._samples import subset
 from .base import AbstractGMLMSolver, Progress, is_rounding
@@ -70,9 +70,15 @@ class Gradient(AbstractGMLMSolver):
             raise ValueError("Gradients do not settle at the kinks of `l1`; use `IRLS()`.")
         tensor, x = problem.template.parameters, problem.covariates
         stored = sum(array.size for array in jax.tree.leaves(problem.data))
-        rows = x.samples + min(math.prod(x.shape), x.cost) + min(math.prod(tensor.response_shape), stored)
+        rows = (
+            x.samples
+            + min(math.prod(x.shape), x.cost)
+            + min(math.prod(tensor.response_shape), stored)
+        )
         columns = 1 if isinstance(tensor, OuterProduct) else tensor.width
-        size = (60 * problem.size + 4 * columns * rows + 2 * stored) * problem.template.dtype.itemsize
+        size = (
+            60 * problem.size + 4 * columns * rows + 2 * stored
+        ) * problem.template.dtype.itemsize
         require_memory(size, f"A fit at rank {tensor.rank}", "Lower the rank.")
         dense = isinstance(problem, DenseProblem) and isinstance(
             problem.covariates, DenseCovariates

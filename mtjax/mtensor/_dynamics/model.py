@@ -10,12 +10,12 @@ from jaxtyping import Array, ArrayLike, Float
 
 from ..._inputs import as_array, by_name
 from ..._jit import array_library, is_concrete
-from ..._modules import AbstractBrief
+from ..._modules import AbstractModule
 from .._models import AbstractMTensorModel, TermModel
 
 
 @final
-class DynamicalSystem(AbstractBrief):
+class DynamicalSystem(AbstractModule):
     """dx/dt = field(x, u); or, if `discrete`, the next x. `field` takes states, then controls.
 
     >>> x = np.random.default_rng(0).normal(size=(50, 2))

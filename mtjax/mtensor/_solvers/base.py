@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 from ..._batches import split
 from ..._inputs import Names
 from ..._memory import require_memory
-from ..._modules import AbstractBrief
+from ..._modules import AbstractModule
 from ..._status import Status
 from .._bases import Points, Weights
 from .._gram import Cores
@@ -30,7 +30,7 @@ class Diagnostics(NamedTuple):
 
 
 @final
-class Problem(eqx.Module):
+class Problem(AbstractModule):
     """Clean data: `y` is flattened and less its `offset`, and rows of zero weight are harmless."""
 
     basis: ProductBasis
@@ -102,7 +102,7 @@ class Problem(eqx.Module):
         )
 
 
-class AbstractMTensorSolver(AbstractBrief):
+class AbstractMTensorSolver(AbstractModule):
     """A way to find the coefficients. Every solver accepts rows of zero weight."""
 
     @abc.abstractmethod
