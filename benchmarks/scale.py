@@ -12,7 +12,7 @@ import mtjax
 
 CASES = {
     "`ALI(max_rows=500)`": (1_000_000, mtjax.ALI(max_rows=500)),
-    "`Iterative(1e-2)`": (30_000, mtjax.Iterative(1e-2)),
+    "`Iterative()`": (30_000, mtjax.Iterative()),
 }
 
 

@@ -49,6 +49,10 @@ CASES = {
     ),
     "totr": (lambda n: planted("gaussian", n)[:2], lambda x, y: mtjax.fit_totr(x, y, 2, tol=1e-15)),
     "ptotr": (lambda n: planted("ptotr", n)[:2], lambda x, y: mtjax.fit_ptotr(x, y, 1, tol=1e-15)),
+    "labels": (
+        lambda n: planted("multinomial", n, right=(3,))[:2],
+        lambda x, y: mtjax.fit_gmlm(x, y, 1, family="multinomial", tol=1e-15),
+    ),
     "ali": (points, lambda x, y: mtjax.fit_mtensor(x, y, solver=mtjax.ALI(max_rows=40))),
     "iterative": (
         points,

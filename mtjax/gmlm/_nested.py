@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import scipy
 from jaxtyping import ArrayLike, PRNGKeyArray
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from .._inputs import as_count
 from .._status import FitWarning

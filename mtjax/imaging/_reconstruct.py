@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
-from tqdm.auto import trange
+from tqdm import trange
 
 from .._batches import split
 from .._inputs import as_array, as_count, as_nonnegative, float_type

@@ -69,6 +69,7 @@ class AbstractMTensorModel(AbstractModule):
             "basis": bases[0] if len(bases) == 1 else bases,
         }
 
+    @any_mesh()
     def __call__(self, x: ArrayLike) -> Float[Array, "*outputs"]:
         """Predict one sample."""
         return _predict_one(self, self.basis.points(x, self.names, sample=True))

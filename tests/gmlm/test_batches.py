@@ -5,13 +5,13 @@ from reference import assert_close
 
 import mtjax
 from mtjax import fit_gmlm, fit_gmlm_batches
-from mtjax.gmlm import _batchwise
+from mtjax.gmlm import _batch_source
 
 
 @pytest.fixture(autouse=True)
 def _little_memory(monkeypatch):
-    monkeypatch.setattr(_batchwise, "_SAMPLE_ENTRIES", 0)
-    monkeypatch.setattr(_batchwise, "_BATCH_ENTRIES", 9000)
+    monkeypatch.setattr(_batch_source, "_SAMPLE_ENTRIES", 0)
+    monkeypatch.setattr(_batch_source, "_BATCH_ENTRIES", 9000)
 
 
 def test_memory_mapped_arrays(tmp_path, tol):
@@ -47,3 +47,6 @@ def test_bad_batches():
     ):
         with pytest.raises(ValueError, match=message):
             mtjax.fit_gmlm_batches(data, 1)
+    spent = iter([planted(samples=300)[:2]])
+    with pytest.raises(ValueError, match="a later one 0"):
+        fit_gmlm_batches(lambda: spent, 1)

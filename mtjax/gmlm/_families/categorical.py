@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from ..._inputs import Data, as_array, as_count, as_parameter, per_entry, require
-from ..._jit import array_library, is_concrete
+from ..._jit import array_library, is_concrete, is_traced
 from ..._modules import replace
 from ..._trainable import FROZEN
 from .._links import AbstractLink, CLogLog, Logit, Probit
@@ -157,8 +157,10 @@ class Multinomial(AbstractFamily):
         return len(self.classes)
 
     def for_response(self, y: Any) -> "Multinomial":
-        if self.classes is not None or not is_concrete(y):
+        if self.classes is not None or is_traced(y):
             return self
+        if not is_concrete(y):
+            return _of_sharded(y)
         if _are_indicators(y):
             return Multinomial(np.shape(y)[-1])
         labels, missing = _labels(y)
@@ -234,3 +236,15 @@ def _are_indicators(y: Any) -> bool:
     if labels.ndim < 2 or labels.shape[-1] < 2 or labels.dtype.kind not in "biuf":
         return False
     return np.allclose(labels.sum(axis=-1)[~missing.any(axis=-1)], 1, atol=1e-4)
+
+
+def _of_sharded(y: Array) -> Multinomial:
+    """The classes, found without gathering the labels."""
+    if y.ndim > 1 and y.shape[-1] > 1 and jnp.allclose(y.sum(axis=-1), 1, atol=1e-4):
+        return Multinomial(y.shape[-1])
+    classes = [jnp.nanmin(y).item()]
+    while (rest := y > classes[-1]).any():
+        if classes[-1] % 1:
+            raise ValueError("`y` must hold class labels, or rows of proportions that sum to 1.")
+        classes.append(jnp.where(rest, y, jnp.nanmax(y)).min().item())
+    return Multinomial(classes)

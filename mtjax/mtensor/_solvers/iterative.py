@@ -47,7 +47,7 @@ class Iterative(AbstractMTensorSolver):
 
     def __init__(
         self,
-        alpha: ArrayLike = 1e-6,
+        alpha: ArrayLike = 1e-4,
         *,
         rank: int = 1000,
         tol: ArrayLike | None = None,

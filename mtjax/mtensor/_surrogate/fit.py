@@ -8,7 +8,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from ..._batches import in_batches
 from ..._inputs import as_array, as_nonnegative
