@@ -5,6 +5,7 @@ theme:
   name: material
   font: false
 markdown_extensions:
+  - pycon
   - pymdownx.superfences
 plugins:
   - search

@@ -91,22 +91,16 @@ def any_mesh(*, per_sample: bool = False) -> Callable[[Callable[P, T]], Callable
         def call(*args: P.args, **kwargs: P.kwargs) -> Any:
             if jax.device_count() == 1:
                 return function(*args, **kwargs)
-            leaves, structure = jax.tree.flatten(
-                (args, kwargs), lambda node: isinstance(node, list)
-            )
-            spread = {
-                k: leaf
-                for k, leaf in enumerate(leaves)
-                if isinstance(leaf, jax.Array) and mesh_of(leaf)
-            }
+            # A list of numbers can be long, and holds no sharded array.
+            leaves, structure = jax.tree.flatten((args, kwargs), lambda node: type(node) is list)
+            arrays = (pair for pair in enumerate(leaves) if isinstance(pair[1], jax.Array))
+            spread = {place: array for place, array in arrays if mesh_of(array)}
             if not spread or not mesh_of(spread).explicit_axes:
                 return function(*args, **kwargs)
 
             def run(spread: dict[int, Any]) -> T:
-                positional, named = structure.unflatten(
-                    [spread.get(*pair) for pair in enumerate(leaves)]
-                )
-                return function(*positional, **named)  # pyright: ignore[reportCallIssue]
+                args, kwargs = structure.unflatten(spread.get(*pair) for pair in enumerate(leaves))
+                return function(*args, **kwargs)  # pyright: ignore[reportCallIssue]
 
             last: Any = list(spread.values())[-1]
             if is_traced(spread) or not is_eager():

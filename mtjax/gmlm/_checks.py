@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
+import scipy
 
 from .._inputs import (
     as_array,
@@ -56,13 +56,9 @@ def pose(
         family = family.for_response(y)
         encoded, labels = family.encode(y), isinstance(family, Multinomial)
         require_same_samples(_outline(x), encoded)
-        dtype, shape = (
-            float_type(*floats, *[encoded][labels:]),
-            encoded.shape[1 : -1 if labels else None],
-        )
-        family = _with_covariance(
-            family, options.get("covariance"), shape, len(encoded) - intercept
-        )
+        dtype = float_type(*floats) if labels else float_type(*floats, encoded)
+        shape, spare = encoded.shape[1 : -1 if labels else None], len(encoded) - intercept
+        family = _with_covariance(family, options.get("covariance"), shape, spare)
         data = Observations.checked(y, encoded, in_dtype(family, dtype), dtype, *extras)
         if family.has_dispersion and data.weights is None:
             require_resolution("y", encoded, dtype, 2e-2)

@@ -114,13 +114,17 @@ def plain_least_squares(problem: AbstractProblem) -> tuple[AbstractProblem, Arra
 
 def degrees_of_freedom(problem: AbstractProblem) -> int:
     """Of the mean. Where centred covariates can be read, a mode counts only with its rank."""
-    model, x = problem.template, problem.covariates
+    model, x, penalty = problem.template, problem.covariates, problem.penalty
     tensor, shape = model.parameters, list(model.parameters.response_shape)
     sizes = list(tensor.sizes)
     if model.family.classes_coupled > 1:
         # Adding one number to all classes changes nothing.
         sizes[tensor.split + len(shape) - 1] = shape[-1] = shape[-1] - 1
-    if isinstance(x, DenseCovariates) and is_concrete(x) and problem.penalty.is_empty:
+    if (
+        isinstance(x, DenseCovariates)
+        and is_concrete(x, penalty)
+        and not penalty.bounds_coefficients
+    ):
         for mode, size in enumerate(x.shape):
             if size <= _LARGEST_RANKED_MODE:
                 # A few samples usually show that the rank is full.

@@ -63,9 +63,8 @@ def solve(problem: AbstractProblem, settings: Settings) -> GMLMFit:
         # B = 0 is a local minimum under an l1 term, so the descent begins without it.
         smooth = replace(constant(problem), penalty=replace(constant(problem.penalty), l1={}))
         init = solve(smooth, settings._replace(inference=False, tol=1e-5))
-    max_steps = as_count(
-        "max_steps", solver.default_max_steps if max_steps is None else max_steps, 0
-    )
+    max_steps = solver.default_max_steps if max_steps is None else max_steps
+    max_steps = as_count("max_steps", max_steps, 0)
     tol = as_nonnegative("tol", solver.default_tol(problem) if tol is None else tol)
     if starts is None:
         starts = 1 if problem.is_one_block else solver.default_starts

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import scipy.sparse
+import scipy
 
 from .base import AbstractCovariates
 from .sparse import SparseCovariates

@@ -53,7 +53,7 @@ def _freedom(widths: Sequence[int], sizes: Shape) -> int:
 
 @final
 class TensorTrain(_AbstractChain):
-    """B[i, j, ...] = cores[0][:, i] @ cores[1][:, j] @ ..., the outer bonds having width 1.
+    """`B[i, j, ...] = cores[0][:, i] @ cores[1][:, j] @ ...`, the outer bonds having width 1.
 
     `rank` holds the inner bonds' widths. A fit's cores are left-orthonormal but for the last.
 
@@ -95,7 +95,7 @@ class TensorTrain(_AbstractChain):
 
 @final
 class TensorRing(_AbstractChain):
-    """B[i, j, ...] = trace(cores[0][:, i] @ cores[1][:, j] @ ...).
+    """`B[i, j, ...] = trace(cores[0][:, i] @ cores[1][:, j] @ ...)`.
 
     `rank` holds the width of the bond before each mode.
 

@@ -13,7 +13,7 @@ from .base import AbstractFormat, Labels, as_ranks, einsum
 
 @final
 class OuterProduct(AbstractFormat):
-    """B[i, j, ..., a, b, ...] = factors[0][i, a] * factors[1][j, b] * ... (Hoff 2015).
+    """`B[i, j, ..., a, b, ...] = factors[0][i, a] * factors[1][j, b] * ...` (Hoff 2015).
 
     It has no rank. The side with fewer modes is filled up with modes of size 1. W is the whole
     predictor, and K the identity.

@@ -70,19 +70,12 @@ class Gradient(AbstractGMLMSolver):
             raise ValueError("Gradients do not settle at the kinks of `l1`; use `IRLS()`.")
         tensor, x = problem.template.parameters, problem.covariates
         stored = sum(array.size for array in jax.tree.leaves(problem.data))
-        rows = (
-            x.samples
-            + min(math.prod(x.shape), x.cost)
-            + min(math.prod(tensor.response_shape), stored)
-        )
+        entries = math.prod(x.shape), math.prod(tensor.response_shape)
+        rows = x.samples + min(entries[0], x.cost) + min(entries[1], stored)
         columns = 1 if isinstance(tensor, OuterProduct) else tensor.width
-        size = (
-            60 * problem.size + 4 * columns * rows + 2 * stored
-        ) * problem.template.dtype.itemsize
-        require_memory(size, f"A fit at rank {tensor.rank}", "Lower the rank.")
-        dense = isinstance(problem, DenseProblem) and isinstance(
-            problem.covariates, DenseCovariates
-        )
+        numbers, dtype = 60 * problem.size + 4 * columns * rows + 2 * stored, problem.template.dtype
+        require_memory(numbers * dtype.itemsize, f"A fit at rank {tensor.rank}", "Lower the rank.")
+        dense = isinstance(problem, DenseProblem) and isinstance(x, DenseCovariates)
         if self.batch_size is not None and (not dense or mesh_of(problem)):
             raise ValueError("`batch_size` needs `x` and `y` as dense arrays on one device.")
 

@@ -1,6 +1,5 @@
 """Alternating iteratively reweighted least squares."""
 
-import math
 from typing import Any, ClassVar, final
 
 import jax
@@ -51,15 +50,14 @@ class IRLS(AbstractAlternating):
         if model.nonnegative:
             raise ValueError("`IRLS` cannot keep factors non-negative; use `Multiplicative()`.")
         tensor, classes = model.parameters, model.family.classes_coupled
-        sizes = [tensor.arrays[index].size for index in tensor.side(False)]
-        block, rank = max([*sizes, tensor.width * classes]), tensor.width
         if isinstance(tensor, OuterProduct):
-            block, rank = classes * max(map(len, tensor.factors)), 1
-        numbers = 4 * block**2 + 3 * len(y) * block + 2 * y.size
-        if isinstance(tensor, OuterProduct):
-            numbers += 3 * y.size * (1 if problem.is_least_squares else block)
-        elif not problem.is_least_squares:
-            numbers += 3 * rank**2 * (len(y) + classes * math.prod(y.shape[1:]))
+            block = classes * max(map(len, tensor.factors))
+            curvatures = y.size * (1 if problem.is_least_squares else block)
+        else:
+            sizes = [tensor.arrays[index].size for index in tensor.side(False)]
+            block, rows = max(*sizes, tensor.width * classes), len(y) + classes * y.size // len(y)
+            curvatures = 0 if problem.is_least_squares else tensor.width**2 * rows
+        numbers = 4 * block**2 + 3 * len(y) * block + 2 * y.size + 3 * curvatures
         remedy = "Lower the rank, or use `solver=mtjax.Gradient(...)`."
         require_memory(numbers * y.dtype.itemsize, f"IRLS at rank {tensor.rank}", remedy)
 

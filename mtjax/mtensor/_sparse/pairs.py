@@ -7,7 +7,7 @@ each combination of degrees in them is learned along the way.
 """
 
 import numpy as np
-from scipy.special import expit, logit
+import scipy
 
 from .dictionary import Dictionary, Term
 from .subset import Subset
@@ -50,7 +50,8 @@ def likely_pairs(dictionary: Dictionary, singles: Subset, most: int) -> list[Ter
         shrink = (sizes / (sizes + noise)).astype(np.float32)
         mean = shrink * seen
         evidence = (mean * seen).sum(axis=(1, 2)) / noise + np.log1p(-shrink).sum()
-        chance = expit(evidence / 2 + logit(share)).astype(np.float32)[:, None, None]
+        odds = evidence / 2 + np.log(share / (1 - share))
+        chance = scipy.special.expit(odds).astype(np.float32)[:, None, None]
         second = (chance * (mean**2 + shrink * noise)).sum(axis=0)
         spread = second.sum() - ((chance * mean) ** 2).sum()
         estimate = _DAMPING * estimate + (1 - _DAMPING) * chance * mean

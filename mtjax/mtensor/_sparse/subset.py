@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from .dictionary import Dictionary, Term
 
