@@ -1,11 +1,11 @@
 site_name: mtjax
 site_description: Differentiable tensor regression in JAX
 strict: true
+exclude_docs: "*.py"
 theme:
   name: material
   font: false
 markdown_extensions:
-  - pycon
   - pymdownx.superfences
 plugins:
   - search
@@ -13,6 +13,7 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [docs/_examples.py]
             show_root_heading: true
             show_root_full_path: false
             show_source: false

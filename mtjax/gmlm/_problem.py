@@ -111,7 +111,7 @@ class AbstractProblem(AbstractModule):
     def size(self) -> int:
         return sum(leaf.size for leaf in jax.tree.leaves(_free(self.template)))
 
-    def reweighted(self, factors: Float[Array, " samples"]) -> Self:
+    def reweighted(self, factors: Any) -> Self:
         factors = factors.reshape(-1, *[1] * len(self.template.parameters.response_shape))
         weights = factors if self.data.weights is None else factors * self.data.weights
         return replace(self, data=replace(self.data, weights=weights))

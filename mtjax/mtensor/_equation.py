@@ -4,6 +4,7 @@ import collections
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -24,7 +25,8 @@ def expand(
     table = np.append(1, abs(scale))
     largest = abs(coefficients[1:].T * table[terms].prod(axis=1)).T.max(axis=0, initial=0)
     written = {}
-    sums, sizes = collections.defaultdict(float), collections.defaultdict(float)
+    sums: dict[tuple, Any] = collections.defaultdict(float)
+    sizes: dict[tuple, Any] = collections.defaultdict(float)
     for factors, coefficient in zip([(), *terms.tolist()], coefficients, strict=True):
         choices, size = [], 1.0
         for index, function in (divmod(int(f) - 1, int(scale.shape[1])) for f in factors if f):

@@ -175,9 +175,8 @@ class TermModel(AbstractMTensorModel):
         rows, places = np.nonzero(terms)
         which, function = np.divmod(terms[rows, places] - 1, functions)
         index[which, rows] = function + 1
-        return [
-            (self.basis, index[:, None] == np.arange(functions + 1)[:, None], self.coefficients)
-        ]  # pyright: ignore
+        factors: Any = index[:, None] == np.arange(functions + 1)[:, None]
+        return [(self.basis, factors, self.coefficients)]
 
     def _variation(self, x: Points) -> Array:
         return jnp.tensordot(term_values(self.basis(x), self.terms), self.coefficients, (0, 0))

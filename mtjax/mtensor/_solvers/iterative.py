@@ -137,7 +137,7 @@ def _solve(problem: Problem, solver: Iterative) -> MTensorFit:
         return z, mean(y - varying(z)) if problem.intercept else z.sum(axis=0) - total
 
     y = live * problem.y
-    z, constant = lax.custom_linear_solve(bordered, (y, 0 * mean(y)), solve, symmetric=True)
+    z, constant = lax.custom_linear_solve(bordered, (y, 0 * mean(y)), solve, symmetric=True)  # pyright: ignore[reportGeneralTypeIssues]
     size = jnp.where(y.any(axis=0), abs(y).max(axis=0), 1)
     error = jnp.linalg.norm((y - bordered((z, constant))[0]) / size)
     converged = error <= 30 * tol * jnp.linalg.norm(y / size)

@@ -138,7 +138,7 @@ def fit_surrogate(
     stretch = np.maximum(ratios.mean(axis=0), covering)
     variance = np.asarray(spread.variance) * np.clip(stretch, 0.5, 1e4)
     mse, shape, dtype = choice.shares @ best.squares, smooth.offset.shape, smooth.x.dtype
-    status = Status.success if np.isfinite(model.intercept).all() else Status.not_finite
+    status = Status.success if np.isfinite(np.asarray(model.intercept)).all() else Status.not_finite
     announce(status)
     return SurrogateFit(
         model=model,

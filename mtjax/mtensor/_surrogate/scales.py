@@ -37,8 +37,8 @@ class Scales(NamedTuple):
 
 
 # Prior standard deviations; and step sizes, relative to the learning rate.
-_SPREADS = Scales(*np.array([3.0, 2.0, 2.0, 30.0, 4.0, 0.6, 0.5]))
-_PACES = Scales(*np.array([0.7, 0.3, 0.5, 3.0, 1.0, 0.3, 0.6]))
+_SPREADS = Scales._make(np.array([3.0, 2.0, 2.0, 30.0, 4.0, 0.6, 0.5]))
+_PACES = Scales._make(np.array([0.7, 0.3, 0.5, 3.0, 1.0, 0.3, 0.6]))
 
 
 class Tuning(NamedTuple):
