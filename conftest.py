@@ -18,6 +18,13 @@ def _example_names(doctest_namespace):
     doctest_namespace.update(mtjax=mtjax, jax=jax, jnp=jnp, np=np, eqx=eqx)
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _few_programs():
+    """Each compiled kernel maps memory, and Linux allows a process only so many maps."""
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture(params=["float64", "float32"])
 def tol(request):
     """Run the test with and without float64, and give it a relative tolerance to suit."""

@@ -14,17 +14,6 @@ from planted import planted
 
 import mtjax
 
-jax.config.update("jax_platforms", "cpu")
-jax.config.update("jax_enable_x64", True)
-jax.config.update("jax_disable_most_optimizations", True)
-ALONE = len(sys.argv) == 1
-if ALONE:
-    jax.config.update("jax_num_cpu_devices", 4)
-else:
-    address = f"127.0.0.1:{sys.argv[2]}"
-    settings = {"coordinator_bind_address": address, "cluster_detection_method": "deactivate"}
-    jax.distributed.initialize(address, 2, int(sys.argv[1]), initialization_timeout=60, **settings)
-
 
 def shard(array, kind=AxisType.Auto):
     mesh = jax.make_mesh((jax.device_count(),), ("samples",), (kind,))
@@ -85,6 +74,18 @@ def exchanged(name, samples, kind=AxisType.Auto):
 
 
 if __name__ == "__main__":
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_disable_most_optimizations", True)
+    ALONE = len(sys.argv) == 1
+    if ALONE:
+        jax.config.update("jax_num_cpu_devices", 4)
+    else:
+        address = f"127.0.0.1:{sys.argv[2]}"
+        settings = {"coordinator_bind_address": address, "cluster_detection_method": "deactivate"}
+        jax.distributed.initialize(
+            address, 2, int(sys.argv[1]), initialization_timeout=60, **settings
+        )
     report = {"differences": {name: difference(name, AxisType.Auto) for name in CASES}}
     if ALONE:
         report["differences"] |= {

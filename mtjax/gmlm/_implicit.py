@@ -35,10 +35,10 @@ def _at_optimum_jvp(
     # What an l1 term holds at zero stays there.
     moves = (diagonal > 0) & ((flat != 0) | (not problem.penalty.l1))
     units = jnp.where(moves, lax.rsqrt(diagonal), 0)
-    # Short of the exact optimum, those singular directions curve either way by about this much.
+    # Short of the exact optimum, those singular directions curve either way by less than this.
     size = jnp.sqrt((diagonal * flat**2).sum())
     doubt = lax.stop_gradient(
-        2 * jnp.linalg.norm(units * slope) / jnp.where(size > 0, size, jnp.inf)
+        6 * jnp.linalg.norm(units * slope) / jnp.where(size > 0, size, jnp.inf)
     )
     damping = eps**0.75 + jnp.minimum(doubt, 1e-2)
 

@@ -22,7 +22,7 @@ def expand(
     centre, slope, scale = jax.device_get((basis.centre, basis.slope, basis.scale))
     kinds = {index: group.basis for group in basis.groups for index in group.inputs}
     # Each coefficient is uncertain in proportion to the largest term.
-    table = np.append(1, abs(scale))
+    table = np.append(1.0, abs(scale).astype(float))
     largest = abs(coefficients[1:].T * table[terms].prod(axis=1)).T.max(axis=0, initial=0)
     written = {}
     sums: dict[tuple, Any] = collections.defaultdict(float)

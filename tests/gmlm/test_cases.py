@@ -183,7 +183,7 @@ def test_spread_that_float32_loses():
 
 def test_too_large_a_problem_is_refused():
     with pytest.raises(MemoryError, match=r"GB.*Gradient"):
-        fit_totr(np.ones((3, 100_000)), np.ones((3, 50)), 20)
+        fit_totr(np.ones((3, 100_000)), np.ones((3, 50)), 20, solver=mtjax.IRLS())
 
 
 def test_repeats_and_sweeps_compile_nothing(compilations):

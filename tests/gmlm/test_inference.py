@@ -103,8 +103,9 @@ def test_the_rank_is_found():
 
 @pytest.mark.parametrize("criterion", ["cv", "bic"])
 def test_a_chosen_ridge_helps_and_follows_the_units(criterion):
-    x = RNG.normal(size=(1040, 30))
-    y = x.mean(axis=1) * 5 + RNG.normal(size=1040)
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1040, 30))
+    y = x.mean(axis=1) * 5 + rng.normal(size=1040)
     fits = [fit_totr(x[:40], y[:40], 1, ridge=r, criterion=criterion) for r in (0, "auto")]
     plain, chosen = (fit.model.deviance(x[40:], y[40:]) for fit in fits)
     assert chosen < 0.7 * plain

@@ -71,7 +71,7 @@ def test_chunks_of_samples_change_nothing(family, monkeypatch):
     options = dict(weights=np.arange(83) % 3, offset=np.arange(83) / 100, starts=1)
     family = mtjax.Binomial(1 + np.arange(83) % 4) if family == "binomial" else family
     whole = fit(family, x, y, **options)
-    monkeypatch.setattr(mtjax.gmlm._samples, "_CHUNK_ENTRIES", 100)
+    monkeypatch.setattr(mtjax.gmlm._samples, "_CHUNK_ENTRIES", (100, 100))
     jax.clear_caches()
     chunked = fit(family, x, y, **options)
     assert_close(chunked.history, whole.history, 1e-9)

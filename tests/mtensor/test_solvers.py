@@ -103,7 +103,7 @@ def test_explicit_fit_is_accurate_to_rounding():
 
 def test_many_rows_are_taken_in_chunks(monkeypatch):
     monkeypatch.setattr(mtjax._batches, "_CHUNK_ENTRIES", 1)
-    monkeypatch.setattr(mtjax.mtensor._solvers.ali, "_CHUNK", 4096)
+    monkeypatch.setattr(mtjax.mtensor._solvers.rows, "_CHUNK", 4096)
     x, y, new = data(9001, 2)
     x = x[np.argsort(x[:, 0])]
     expected = design(new) @ coefficients(x, y)
