@@ -138,10 +138,14 @@ def minimise(
     start: Callable[[Any], Flat],
     starts: int,
     cold: bool,
+    swift: int,
     tol: Any,
     max_steps: int,
 ) -> tuple[Run, Any]:
-    """The winning run, and how many of the starts `start(0)`, `start(1)`, ... were tried."""
+    """The winning run, and how many of the starts `start(0)`, `start(1)`, ... were tried.
+
+    No others are, if the first converges within `swift` steps.
+    """
     stored = sum(array.size for array in jax.tree.leaves((problem.data, problem.template)))
     work = problem.template.parameters.width * (problem.covariates.cost + stored)
     dtype, eager = problem.template.dtype, is_eager()
@@ -183,7 +187,8 @@ def minimise(
         wins = ahead | ~racing | (race.starts == 0)
         agreements = xp.where(agrees, race.agreements + 1, xp.where(wins, 1, race.agreements))
         tried = xp.int32(race.starts + anew)
-        more = racing & (tried < starts) & (agreements < enough)
+        plain = (tried == 1) & run.converged & (run.steps <= swift)
+        more = racing & (tried < starts) & (agreements < enough) & ~plain
         best = jax.tree.map(lambda new, old: xp.where(wins, new, old), run, best)
         return _Race(best, tried, xp.int32(agreements), more, ~racing)
 

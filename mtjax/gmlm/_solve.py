@@ -13,7 +13,7 @@ from ._checks import is_valid
 from ._conditioning import centred, constant, degrees_of_freedom, plain_least_squares
 from ._covariates.dense import DenseCovariates
 from ._covariates.sparse import SparseCovariates
-from ._formats import CP
+from ._formats import CP, Tucker
 from ._inference import Uncertainty
 from ._likelihood import in_dtype
 from ._loop import minimise
@@ -26,6 +26,8 @@ from ._solvers.gradient import Gradient
 from ._solvers.irls import IRLS
 from ._solvers.multiplicative import Multiplicative
 from ._starts import cold_start, draw, warm_start
+
+_SWIFT = 8
 
 
 class Settings(NamedTuple):
@@ -67,6 +69,10 @@ def solve(problem: AbstractProblem, settings: Settings) -> GMLMFit:
     max_steps = solver.default_max_steps if max_steps is None else max_steps
     max_steps = as_count("max_steps", max_steps, 0)
     tol = as_nonnegative("tol", solver.default_tol(problem) if tol is None else tol)
+    # In least squares, Tucker's first start is close to the best fit wherever the signal stands
+    # clear of the noise, and only then does it converge in a few steps.
+    spectral = problem.is_least_squares and isinstance(problem.template.parameters, Tucker)
+    swift = _SWIFT * (spectral and starts is None)
     if starts is None:
         starts = 1 if problem.is_one_block else solver.default_starts
     starts = as_count("starts", starts) if init is None else 1
@@ -89,7 +95,9 @@ def solve(problem: AbstractProblem, settings: Settings) -> GMLMFit:
             return warm_start(working, constant(_compatible(init, problem)), centre)
         return cold_start(working, baseline, draws, index, solver.starts_at_zero)
 
-    run, tried = minimise(working, solver, baseline, start, starts, init is None, tol, max_steps)
+    run, tried = minimise(
+        working, solver, baseline, start, starts, init is None, swift, tol, max_steps
+    )
     fit = report(problem, run, tried, level, centre, valid, np.int32(freedom))
     if inference:
         fit = replace(fit, uncertainty=Uncertainty.of(problem, fit, centre))

@@ -42,7 +42,7 @@ class Design(NamedTuple):
         return rows if self.mixing is None else rows @ self.mixing
 
     def apply(self, block: Block) -> Float[Array, "rows rank"]:
-        if self.shared:
+        if self.values.shape[1] == 1:
             rows = (self.values[:, 0] @ block.T).mT
         else:
             rows = (self.values * block[:, None]).sum(axis=-1)
@@ -50,7 +50,7 @@ class Design(NamedTuple):
 
     def adjoint(self, rows: Float[Array, "rows rank"]) -> Block:
         rows = self.unmixed(rows).reshape(len(rows), self.tied, -1)
-        if self.shared:
+        if self.values.shape[1] == 1:
             values = self.values.reshape(-1, self.values.shape[-1])
             return crossproduct(rows.mT.reshape(-1, self.tied), values)
         return (self.values * rows[..., None]).sum(axis=(0, 2))

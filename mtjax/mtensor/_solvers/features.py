@@ -54,9 +54,8 @@ def _summer(
 
     If the features' values on all rows are `known`, their formula serves only for derivatives.
     """
-    if mesh_of(problem.x, problem.y) is None and (
-        known is not None or problem.samples <= chunk_size(count)
-    ):
+    at_once = known is not None or problem.samples <= chunk_size(count + problem.basis.scale.size)
+    if at_once and mesh_of(problem.x, problem.y) is None:
         values = features(problem.x) if known is None else _replace(features(problem.x), known)
         return lambda visit, start: visit(start, values, problem.y, problem.weights)
 
