@@ -1,5 +1,6 @@
 """Refusing a problem before the operating system kills it."""
 
+import re
 from pathlib import Path
 
 import jax
@@ -13,7 +14,11 @@ def _available() -> int:
     if statistics and "bytes_limit" in statistics:
         return statistics["bytes_limit"] - statistics["bytes_in_use"]
     container = (file.read_text().strip() for file in Path("/sys/fs/cgroup").glob("memory.max"))
-    return min([psutil.virtual_memory().available, *map(int, filter(str.isdigit, container))])
+    free = [psutil.virtual_memory().available, *map(int, filter(str.isdigit, container))]
+    for file in Path("/proc/self").glob("limits"):
+        caps = re.findall(r"Max address space +(\d+)", file.read_text())
+        free += [max(int(cap) - psutil.Process().memory_info().vms, 0) for cap in caps]
+    return min(free)
 
 
 def require_memory(size: int | float, what: str, remedy: str) -> None:

@@ -89,3 +89,17 @@ def test_reprs_are_short():
     )
     others = fit, fit.model.basis, fit.model.mtensor, mtjax.sobol_indices(fit), PROJECTOR
     assert max(len(repr(one)) for one in others) < 400
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cap is read from /proc")
+def test_a_fit_past_a_memory_cap_is_refused():
+    script = """if True:
+        import resource, jax, numpy, psutil, pytest, mtjax
+        x = numpy.random.default_rng(0).random((30_000, 10))
+        mtjax.fit_mtensor(x[:9], x[:9, 0])
+        cap = psutil.Process().memory_info().vms + 2 * 10**9
+        resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+        with pytest.raises(MemoryError, match="ALI"):
+            mtjax.fit_mtensor(x, x[:, 0])
+    """
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
