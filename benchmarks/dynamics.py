@@ -116,7 +116,9 @@ def high_dimension():
         began = time.perf_counter()
         model = sindy(optimizer, x, 0.1, x_dot=lorenz96(x))
         took, terms = time.perf_counter() - began, (abs(model.coefficients()) > 1e-9).sum()
-        miss = error(model.predict(away), lorenz96(away))
+        # The wrapper's own `predict` forgets that the columns were normalised.
+        features = np.asarray(model.feature_library.transform(away))
+        miss = error(features @ model.coefficients().T, lorenz96(away))
         row(f"PySINDy, {name}", seconds(took), f"{miss:.0e}", terms)
 
 
