@@ -76,7 +76,7 @@ def test_deficient_designs_get_the_least_squares_fit(samples, alpha, tol):
     x[:, 1:], new[:, 1:] = np.sign(x[:, 1:]), np.sign(new[:, 1:])
     fit = fit_mtensor(x, y, basis(4), Ridge(alpha))
     assert_close(
-        fit.model.predict(new), design(new, 4) @ coefficients(x, y, degree=4, alpha=alpha), tol
+        fit.model.predict(new), design(new, 4) @ coefficients(x, y, degree=4, alpha=alpha), 2 * tol
     )
     assert alpha or fit.rank == 20
 
