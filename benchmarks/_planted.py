@@ -38,4 +38,6 @@ def planted(family, samples, covariate_shape, response_shape, rank, seed=0):
 def fit(family, x, y, rank, **options):
     if family == "ptotr":
         return mtjax.fit_ptotr(x, y, rank, **options)
+    if family == "gaussian":
+        return mtjax.fit_totr(x, y, rank, **options)
     return mtjax.fit_gmlm(x, y, rank, family=family, **options)

@@ -7,8 +7,9 @@ from pathlib import Path
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
+from _csr import system_matrix
 from _harness import peak_memory, row, seconds, start, table
-from scipy import ndimage, sparse
+from scipy import ndimage
 from skimage.transform import resize
 
 from mtjax.imaging import Projector, mlem, phantom, reconstruct, simulate_scan
@@ -124,28 +125,8 @@ def full_run():
 def csr_iteration():
     """ML-EM on the same weights, held as a matrix and its transpose."""
     projector, _, counts = full_scan()
-    cosine, sine = np.cos(projector.angles)[:, None], np.sin(projector.angles)[:, None]
-    flat, line, offset = abs(sine) > abs(cosine), np.arange(256), projector.offsets[:, None]
-    major = np.where(flat, sine, cosine)
-    position = (
-        np.where(flat, -offset, offset) + (line - 128) * np.where(flat, cosine, sine)
-    ) / major + 128
-    matrix = 0
-    for pixel in (np.floor(position), np.floor(position) + 1):
-        weights = (1 - abs(position - pixel)) / abs(major) * ((pixel >= 0) & (pixel < 256))
-        pixel = pixel.clip(0, 255).astype(int)
-        places = (
-            np.arange(len(flat)).repeat(256),
-            np.where(flat, pixel * 256 + line, line * 256 + pixel).ravel(),
-        )
-        matrix += sparse.csr_array((weights.astype("f").ravel(), places), (len(flat), 256**2))
-    image = np.random.default_rng(0).random((256, 256))
-    assert np.allclose(matrix @ image.ravel(), projector(image), rtol=1e-4)
-    transpose, counts, volume = (
-        matrix.T.tocsr(),
-        counts.reshape(len(flat), -1),
-        np.ones((256**2, 960), "f"),
-    )
+    matrix, counts = system_matrix(projector, "f"), counts.reshape(len(counts), -1)
+    transpose, volume = matrix.T.tocsr(), np.ones((256**2, 960), "f")
     sensitivity, times = transpose.sum(axis=1)[:, None] + 1e-9, []
     for _ in range(2):
         began = time.perf_counter()
