@@ -30,17 +30,11 @@ from .gmlm._result import GMLMFit, SelectionPath
 from .gmlm._solvers.gradient import Gradient
 from .gmlm._solvers.irls import IRLS
 from .gmlm._solvers.multiplicative import Multiplicative
-from .mtensor._bases import (
-    AbstractBasis,
-    BSpline,
-    Chebyshev,
-    CosinePowers,
-    CustomBasis,
-    Fourier,
-    Hermite,
-    Legendre,
-    Monomial,
-)
+from .mtensor._bases.base import AbstractBasis
+from .mtensor._bases.custom import CustomBasis
+from .mtensor._bases.polynomials import Chebyshev, Hermite, Legendre, Monomial
+from .mtensor._bases.spline import BSpline
+from .mtensor._bases.waves import CosinePowers, Fourier
 from .mtensor._dynamics.fit import DynamicsFit, fit_dynamics
 from .mtensor._dynamics.model import DynamicalSystem
 from .mtensor._dynamics.simulate import SimulationWarning, simulate
@@ -54,7 +48,7 @@ from .mtensor._solvers.iterative import Iterative
 from .mtensor._solvers.least_squares import LeastSquares, Ridge
 from .mtensor._solvers.sparse import Sparse
 from .mtensor._solvers.spectral import Truncated
-from .mtensor._stream import StreamFit, fit_stream
+from .mtensor._stream.fit import StreamFit, fit_stream
 from .mtensor._surrogate.fit import SurrogateFit, fit_surrogate, log_marginal_likelihood
 
 __version__ = "0.1.0"

@@ -161,8 +161,12 @@ def by_keyword(name: str, value: Any, table: dict[str, Any], kind: type) -> Any:
     return table[key]()
 
 
+def require_nonnegative(name: str, array: Data) -> None:
+    require(name, array, finite(array) & (array >= 0), "it must be finite, and cannot be negative")
+
+
 def require_weights(weights: Data) -> None:
-    require("weights", weights, finite(weights) & (weights >= 0), "weights are finite and >= 0")
+    require_nonnegative("weights", weights)
     if is_concrete(weights) and not np.any(weights):
         raise ValueError("`weights` are all zero; give at least one sample a positive weight.")
 
@@ -187,14 +191,19 @@ def extremes(array: Any) -> tuple[Any, Any]:
     return low, high
 
 
+def apart(low: Any, high: Any) -> Any:
+    """Whether two values differ by more than rounding."""
+    size = array_library(low, high).maximum(abs(low), abs(high))
+    return high - low > 8 * np.finfo(size.dtype).eps * size
+
+
 def require_resolution(name: str, array: Data, dtype: np.dtype, error: float) -> None:
     """Refuse a column that float32 rounds by more than `error` times its spread."""
     if dtype != np.float32 or not (is_concrete(array) or is_eager()):
         return
     low, high = (np.asarray(end, float).ravel() for end in extremes(array))
     spread, size = high - low, np.maximum(abs(low), abs(high))
-    varies = spread > 8 * np.finfo(float).eps * size
-    lost = varies & (error * spread < np.finfo(dtype).eps / 2 * size)
+    lost = apart(low, high) & (error * spread < np.finfo(dtype).eps / 2 * size)
     if lost.any():
         column = int(np.argmax(lost))
         raise ValueError(
@@ -218,3 +227,15 @@ def by_name(x: Any, names: Names, *, sample: bool = False) -> Any:
     if len(set(names)) < len(names):
         raise ValueError("`x` has repeated column names; keep them in the order of the fit.")
     return x[list(names)]
+
+
+def in_dtype(tree: Any, dtype: np.dtype) -> Any:
+    """With every array of floats converted."""
+
+    def convert(leaf: Any) -> Any:
+        floats = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+        if isinstance(leaf, jax.Array):
+            return leaf.astype(dtype) if floats and leaf.dtype != dtype else leaf
+        return np.asarray(leaf, dtype) if floats else leaf
+
+    return jax.tree.map(convert, tree)

@@ -25,6 +25,14 @@ def is_eager() -> bool:
     return get_opaque_trace_state() == _TOP_LEVEL
 
 
+def require_eager(what: str) -> None:
+    if not is_eager():
+        raise ValueError(
+            f"{what} chooses from the data, so it cannot run under jit, vmap or grad. "
+            "Fit it outside; its model can then be traced."
+        )
+
+
 def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 

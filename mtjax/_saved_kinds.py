@@ -3,13 +3,15 @@
 from .gmlm import _covariance, _families, _formats, _inference, _links, _model
 from .gmlm._families.tensor_normal import TensorNormal
 from .gmlm._result import GMLMFit, SelectionPath
-from .mtensor import _bases, _models, _product_basis, _stream
+from .mtensor import _bases, _models, _product_basis
 from .mtensor._dynamics.fit import DynamicsFit
 from .mtensor._dynamics.model import DynamicalSystem
 from .mtensor._format import MTensor
+from .mtensor._problem import Problem
 from .mtensor._result import MTensorFit
-from .mtensor._solvers.base import Problem
 from .mtensor._solvers.features import Span
+from .mtensor._stream import memory
+from .mtensor._stream.fit import StreamFit
 from .mtensor._surrogate.fit import SurrogateFit
 from .mtensor._surrogate.process import KernelSpread, TermSpread
 
@@ -40,10 +42,10 @@ KINDS: dict[str, type] = {
     "term spread": TermSpread,
     "dynamical system": DynamicalSystem,
     "dynamics fit": DynamicsFit,
-    "stream fit": _stream.StreamFit,
-    "stream memory": _stream.Memory,
-    "stream reservoir": _stream.Reservoir,
-    "stream samples": _stream.Samples,
+    "stream fit": StreamFit,
+    "stream memory": memory.Memory,
+    "stream reservoir": memory.Reservoir,
+    "stream samples": memory.Samples,
     "stream rows": Problem,
     "stream span": Span,
 }

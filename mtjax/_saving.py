@@ -17,7 +17,7 @@ import numpy as np
 from ._modules import replace
 from ._saved_kinds import KINDS, STATUSES
 from ._status import Status
-from .mtensor._bases import CustomBasis
+from .mtensor._bases.custom import CustomBasis
 
 # Raise it when a saved kind's fields change their names or meaning, and migrate in `load`.
 VERSION = 1

@@ -27,7 +27,7 @@ def trainable(tree: PyTree) -> PyTree[bool]:
     def select(node: Any) -> PyTree[bool]:
         if not isinstance(node, eqx.Module):
             return eqx.is_inexact_array(node)
-        fixed = {f.name for f in dataclasses.fields(node) if f.metadata.get("mtjax_frozen")}  # pyright: ignore[reportArgumentType]
+        fixed = {f.name for f in dataclasses.fields(node) if FROZEN.items() <= f.metadata.items()}  # pyright: ignore[reportArgumentType]
 
         def field(path: tuple[Any, ...], value: Any) -> PyTree[bool]:
             if getattr(path[0], "name", None) in fixed:

@@ -20,7 +20,7 @@ from ._batches import padded_samples
 from ._inputs import require_weights
 from .gmlm._families import Multinomial
 from .gmlm._fit import fit_gmlm
-from .mtensor._bases import Legendre
+from .mtensor._bases.polynomials import Legendre
 from .mtensor._fit import fit_mtensor
 from .mtensor._solvers.least_squares import LeastSquares
 

@@ -133,7 +133,7 @@ def _descend(
     tol: float,
 ) -> GMLMFit:
     model, dtype = first.model, first.model.dtype
-    scaled, centre = (scaled, None) if model.bias is None or model.nonnegative else centred(scaled)
+    scaled, centre = centred(scaled)
     start, curvatures = (np.asarray(array, float) for array in _begin(scaled, model, centre))
     # In these units the objective is about 1, and so is its curvature.
     size = abs(float(first.objective)) / share or 1.0

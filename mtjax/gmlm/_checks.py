@@ -13,6 +13,7 @@ from .._inputs import (
     column_names,
     finite,
     float_type,
+    in_dtype,
     per_entry,
     require,
     require_resolution,
@@ -30,7 +31,7 @@ from ._families import Multinomial
 from ._families.base import AbstractFamily
 from ._families.tensor_normal import TensorNormal
 from ._formats import CP
-from ._likelihood import Observations, in_dtype
+from ._likelihood import Observations
 from ._model import GMLM, family_and_link
 from ._penalty import Penalty
 from ._problem import AbstractProblem
@@ -118,14 +119,14 @@ def _dense(x: Any, unused: Any, dtype: np.dtype) -> DenseCovariates:
     return DenseCovariates(cast("x", x, dtype))
 
 
-def _require_nonnegative(name: str, listed: AbstractSparse, remedy: str) -> None:
+def _require_listed_nonnegative(name: str, listed: AbstractSparse, remedy: str) -> None:
     if is_concrete(listed) and (values := np.ravel(listed.values)).min() < 0:
         place = (int(np.ravel(a)[values.argmin()]) for a in (listed.rows, *listed.indices))
         raise ValueError(f"`{name}{list(place)}` is {values.min()}; {remedy}.")
 
 
 def _listed(y: AbstractSparse, weights: Any, mask: Any, offset: Any) -> ListedCounts:
-    _require_nonnegative("y", y, "counts cannot be negative")
+    _require_listed_nonnegative("y", y, "counts cannot be negative")
 
     def per_sample(name: str, value: Any) -> Any:
         if value is None:
@@ -157,7 +158,7 @@ def _require_possible(x: AbstractCovariates, data: Any, intercept: bool, dtype: 
     if isinstance(x, DenseCovariates):
         require("x", x.array, x.array >= 0, remedy)
     elif isinstance(x, SparseCovariates):
-        _require_nonnegative("x", x, remedy)
+        _require_listed_nonnegative("x", x, remedy)
     if not is_concrete(x, data):
         return
     dense = isinstance(x, DenseCovariates)

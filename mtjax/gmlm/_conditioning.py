@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._inputs import extremes
+from .._inputs import apart, extremes
 from .._jit import array_library, is_concrete, jit
 from .._modules import replace
 from .._sharding import mesh_of
@@ -47,6 +47,8 @@ def centred(problem: AbstractProblem) -> tuple[AbstractProblem, AbstractCovariat
     and which for sparse covariates is zero.
     """
     covariates = problem.covariates
+    if problem.template.bias is None or problem.template.nonnegative:
+        return problem, None
     if not isinstance(covariates, DenseCovariates):
         if not problem.is_least_squares:
             return problem, None
@@ -63,9 +65,7 @@ def centred(problem: AbstractProblem) -> tuple[AbstractProblem, AbstractCovariat
     else:
         some = fixed[np.arange(0, len(x), -(-len(x) // 31))]
         centre = xp.sort(some, axis=0)[len(some) // 2]
-    low, high = extremes(fixed)
-    varies = high - low > 8 * np.finfo(x.dtype).eps * xp.maximum(abs(low), abs(high))
-    x = x - centre
+    x, varies = x - centre, apart(*extremes(fixed))
     if not is_concrete(varies) or not varies.all():
         x = x * varies
     return replace(problem, covariates=DenseCovariates(x)), DenseCovariates(centre[None])

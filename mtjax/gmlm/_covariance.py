@@ -34,6 +34,10 @@ def along_modes(matrices: Sequence[Array | None], values: Array, first: int = 1)
     return values
 
 
+def precisions(whiteners: Sequence[Array | None]) -> list[Array | None]:
+    return [None if root is None else root.T @ root for root in whiteners]
+
+
 class AbstractStructure(eqx.Module):
     """Matrices with unconstrained parameters, which at zero give the identity."""
 

@@ -1,32 +1,16 @@
 """Observed responses, and their deviance and likelihood given a linear predictor."""
 
-from collections.abc import Sequence
 from typing import Any, final
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._inputs import Data, cast, finite, per_entry, require
+from .._inputs import Data, cast, finite, in_dtype, per_entry, require, require_nonnegative
 from .._jit import array_library, is_concrete, jit
 from .._modules import AbstractModule
-from ._covariates.dense import DenseCovariates
 from ._families.base import AbstractFamily
-from ._formats import CP
 from ._links import AbstractLink
-
-
-def in_dtype(tree: Any, dtype: np.dtype) -> Any:
-    """With every array of floats converted."""
-
-    def convert(leaf: Any) -> Any:
-        floats = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
-        if isinstance(leaf, jax.Array):
-            return leaf.astype(dtype) if floats and leaf.dtype != dtype else leaf
-        return np.asarray(leaf, dtype) if floats else leaf
-
-    return jax.tree.map(convert, tree)
 
 
 @final
@@ -87,9 +71,8 @@ class Observations(AbstractModule):
             weights = rows[:, 0].reshape(-1, *[1] * (y.ndim - 1))
         unseen: Any = False
         if weights is not None:
-            allowed = finite(weights) & (weights >= 0)
-            require("weights", weights, allowed, "weights are finite and >= 0")
-            good, unseen = good & allowed, weights == 0
+            require_nonnegative("weights", weights)
+            good, unseen = good & finite(weights) & (weights >= 0), weights == 0
         remedy = "fill it in, or leave it out with `mask` (True where observed)"
         require("y", y, finite(y) | unseen, remedy)
         require("y", y, good | unseen, family.support)
@@ -144,27 +127,6 @@ class Observations(AbstractModule):
             each = family.saturated(self.y, dispersion / jnp.where(seen, self.weights, 1))
             saturated = jnp.broadcast_to(seen * each, self.y.shape).sum()
         return saturated - deviance / (2 * dispersion)
-
-
-@jit()
-def contract(
-    x: Float[Array, "samples *covariate"], factors: Sequence[Float[Array, "_ rank"]]
-) -> Float[Array, "samples *response"]:
-    """<X_i|B> for each sample, where B has the CP `factors`, those of the covariates first.
-
-    It costs O(rank * (size of x + size of the result)).
-
-    >>> x = jnp.array([[1.0, 2.0]])
-    >>> mtjax.kernels.contract(x, [jnp.ones((2, 1)), jnp.array([[1.0], [10.0]])]).tolist()
-    [[3.0, 30.0]]
-    """
-    one, split = jnp.ones((1, factors[0].shape[1]), x.dtype), x.ndim - 1
-    left, right = factors[:split], factors[split:]
-    shapes = [tuple(map(len, side)) for side in (left, right)]
-    if shapes[0] != x.shape[1:]:
-        raise ValueError(f"`x` has samples of shape {x.shape[1:]}, but the factors {shapes[0]}.")
-    tensor = CP(shapes[0], shapes[1], (*(left or [one]), *(right or [one])))
-    return tensor.contract(DenseCovariates(x))
 
 
 @jit()

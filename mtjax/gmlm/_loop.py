@@ -5,7 +5,6 @@ descent now and then to show progress and to be interruptible.
 """
 
 import contextlib
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
-from tqdm import tqdm
 
 from .._jit import is_eager, jit, unless
 from .._linalg import epsilon
+from ._pacer import Pacer
 from ._problem import AbstractProblem, Baseline, Flat
 from ._solvers.base import AbstractGMLMSolver, Progress
 
@@ -25,7 +24,6 @@ from ._solvers.base import AbstractGMLMSolver, Progress
 _RACE_TOL = 1e-6
 # Below this many operations a step all starts run; then three that agree suffice, and then two.
 _CHEAP, _COSTLY = 3e4, 1e6
-_SECONDS_BEFORE_BAR = 2.0
 
 
 class Run(NamedTuple):
@@ -95,34 +93,6 @@ def _descend(
     return lax.while_loop(lambda run: ~run.over & (run.steps < pause), step, run)
 
 
-class _Pacer:
-    """Cuts eager descents into stretches of under a second, and shows a bar if they last."""
-
-    def __init__(self, work: int):
-        self.stretch, self.began, self.bar = max(1, 2**28 // work), None, None
-
-    def __call__(self, descend: Callable[[Run, Any], Run], run: Run) -> Run:
-        while not run.over:
-            before, steps = time.perf_counter(), int(run.steps)
-            run = descend(run, np.int32(steps + self.stretch))
-            taken, now = int(run.steps) - steps, time.perf_counter()
-            if self.began is None:  # that stretch included the compilation
-                self.began = now
-                continue
-            if jax.process_count() == 1:  # several must all pause at the same steps
-                self.stretch = max(1, min(4 * self.stretch, int(0.5 * taken / (now - before))))
-            if self.bar is None and now - self.began > _SECONDS_BEFORE_BAR:
-                self.bar = tqdm(desc="fitting", unit=" steps", leave=False, mininterval=1)
-            if self.bar is not None:
-                self.bar.set_postfix_str(f"objective {run.progress.objective:.8g}", refresh=False)
-                self.bar.update(taken)
-        return run
-
-    def close(self) -> None:
-        if self.bar is not None:
-            self.bar.close()
-
-
 class _Race(NamedTuple):
     best: Run
     starts: Any
@@ -146,13 +116,14 @@ def minimise(
 
     No others are, if the first converges within `swift` steps.
     """
-    stored = sum(array.size for array in jax.tree.leaves((problem.data, problem.template)))
-    work = problem.template.parameters.width * (problem.covariates.cost + stored)
+    work = problem.template.parameters.width * (
+        problem.covariates.cost + problem.stored + problem.size
+    )
     dtype, eager = problem.template.dtype, is_eager()
     xp: Any = np if eager else jnp
     race_tol = max(_RACE_TOL, 16 * float(np.finfo(dtype).eps))
     enough = starts if work < _CHEAP else 3 if work < _COSTLY else 2
-    pacer, scale = _Pacer(work), baseline._replace(pooled=None, margins=None)
+    pacer, scale = Pacer(work), baseline._replace(pooled=None, margins=None)
     scale = jax.device_get(scale) if eager else scale
 
     def one_run(race: _Race) -> _Race:

@@ -20,6 +20,7 @@ from .._inputs import (
     by_name,
     cast,
     finite,
+    in_dtype,
     per_entry,
     require,
 )
@@ -34,7 +35,7 @@ from ._families import FAMILIES, Multinomial
 from ._families.base import AbstractFamily
 from ._formats import FORMATS
 from ._formats.base import AbstractFormat, bonds
-from ._likelihood import Observations, in_dtype
+from ._likelihood import Observations
 from ._links import LINKS, AbstractLink, Logit
 
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._memory import require_memory
 from .._modules import AbstractModule, replace
 from ._covariates.base import AbstractCovariates, Scores
 from ._families.continuous import AbstractNormal
@@ -110,6 +111,15 @@ class AbstractProblem(AbstractModule):
     @property
     def size(self) -> int:
         return sum(leaf.size for leaf in jax.tree.leaves(_free(self.template)))
+
+    @property
+    def stored(self) -> int:
+        """The numbers that the responses take."""
+        return sum(leaf.size for leaf in jax.tree.leaves(self.data))
+
+    def require_memory(self, numbers: int, remedy: str = "Lower the rank.") -> None:
+        what = f"A fit at rank {self.template.parameters.rank} by this solver"
+        require_memory(numbers * self.template.dtype.itemsize, what, remedy)
 
     def reweighted(self, factors: Any) -> Self:
         factors = factors.reshape(-1, *[1] * len(self.template.parameters.response_shape))

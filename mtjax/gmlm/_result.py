@@ -17,10 +17,14 @@ from ._families.continuous import AbstractNormal
 from ._families.tensor_normal import TensorNormal
 from ._formats.base import Rank
 from ._inference import Uncertainty
-from ._model import GMLM, mean_of, predictor_of
-
-# Simulated responses behind an interval that has no closed form.
-_DRAWS = 2000
+from ._intervals import (
+    DRAWS,
+    mean_interval,
+    response_interval,
+    simulated_interval,
+    standard_deviation,
+)
+from ._model import GMLM
 
 
 @final
@@ -95,7 +99,9 @@ class GMLMFit(AbstractFit):
         self, x: Any, offset: ArrayLike | None = None, *, noise: bool = True
     ) -> Float[Array, "samples *response"]:
         """The standard deviation of a new response; with `noise=False`, of the estimated mean."""
-        return self.model.over_batch(_deviation, x, offset, (self._uncertainty(), float(noise)))
+        return self.model.over_batch(
+            standard_deviation, x, offset, (self._uncertainty(), float(noise))
+        )
 
     def predict_interval(
         self, x: Any, offset: ArrayLike | None = None, *, level: float = 0.95, noise: bool = True
@@ -111,9 +117,9 @@ class GMLMFit(AbstractFit):
         if noise and family.classes_coupled > 1:
             raise ValueError("A label has no interval; use `noise=False` for its probabilities.")
         settings = self._uncertainty(), tail, -statistics.NormalDist().inv_cdf(tail)
-        function, copies = (_response_interval if noise else _mean_interval), 1
+        function, copies = (response_interval if noise else mean_interval), 1
         if noise and not isinstance(family, AbstractNormal):
-            function, copies = _simulated_interval, 4 * _DRAWS
+            function, copies = simulated_interval, 4 * DRAWS
         ends = jax.device_get(self.model.over_batch(function, x, offset, settings, copies))
         return jnp.asarray(ends[..., 0]), jnp.asarray(ends[..., 1])
 
@@ -147,51 +153,3 @@ def _of_coefficients(uncertainty: Uncertainty, model: GMLM, contrasts: Any) -> A
         return full if contrasts is None else jnp.tensordot(contrasts, full, full.ndim)
 
     return uncertainty.deviation(function, model)
-
-
-def _deviation(state: tuple[GMLM, Any], batch: Any) -> Array:
-    model, (uncertainty, noise, *_) = state
-    of_mean = uncertainty.deviation(lambda model: mean_of((model, None), batch), model)
-    variance = model.family.response_variance(mean_of((model, None), batch))
-    return jnp.sqrt(of_mean**2 + noise * uncertainty.dispersion * variance)
-
-
-def _ends(centre: Array, reach: Array) -> Array:
-    return jnp.stack([centre - reach, centre + reach])
-
-
-def _predictor(model: GMLM, uncertainty: Uncertainty, batch: Any) -> tuple[Array, Array]:
-    """With its standard deviation. Of coupled classes it is each one's own log-odds."""
-
-    def function(model: GMLM) -> Array:
-        eta = predictor_of((model, None), batch)
-        if (classes := model.family.classes_coupled) == 1:
-            return eta
-        return eta - jax.nn.logsumexp(eta[..., None, :], -1, where=~jnp.eye(classes, dtype=bool))
-
-    return function(model), uncertainty.deviation(function, model)
-
-
-def _mean_interval(state: tuple[GMLM, Any], batch: Any) -> Array:
-    model, (uncertainty, _, width) = state
-    eta, deviation = _predictor(model, uncertainty, batch)
-    ends, family = _ends(eta, width * deviation), model.family
-    ends = jax.nn.sigmoid(ends) if family.classes_coupled > 1 else family.mean(ends, model.link)
-    return jnp.stack([ends.min(axis=0), ends.max(axis=0)], axis=-1)
-
-
-def _response_interval(state: tuple[GMLM, Any], batch: Any) -> Array:
-    model, (uncertainty, _, width) = state
-    reach = width * _deviation((model, (uncertainty, 1)), batch)
-    return jnp.moveaxis(_ends(mean_of((model, None), batch), reach), 0, -1)
-
-
-def _simulated_interval(state: tuple[GMLM, Any], batch: Any) -> Array:
-    model, (uncertainty, tail, _) = state
-    eta, deviation = _predictor(model, uncertainty, batch)
-    # Even quantiles of the predictor leave less to chance than draws of it.
-    normal = jax.scipy.special.ndtri((jnp.arange(_DRAWS, dtype=eta.dtype) + 0.5) / _DRAWS)
-    means = model.family.mean(eta + deviation * normal.reshape(-1, *[1] * eta.ndim), model.link)
-    draws = model.family.sample(jax.random.key(0), abs(means), uncertainty.dispersion)
-    ends = jnp.quantile(draws, jnp.stack([tail, 1 - tail]), axis=0, method="nearest")
-    return jnp.moveaxis(ends, 0, -1).astype(eta.dtype)

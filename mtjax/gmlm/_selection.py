@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array
 from tqdm import tqdm
 
-from .._jit import is_eager, jit
+from .._jit import jit, require_eager
 from .._modules import replace
 from ._conditioning import centred, degrees_of_freedom
 from ._formats.base import Rank
@@ -134,8 +134,7 @@ def choose(
     problem: AbstractProblem, settings: Settings, rank: bool, ridge: bool, criterion: Any
 ) -> GMLMFit:
     """Fit with the best `rank`, `ridge` or both."""
-    if not is_eager():
-        raise ValueError('"auto" chooses from the data, so it cannot run under jit, vmap or grad.')
+    require_eager('"auto"')
     criterion = ("cv" if ridge else "bic") if criterion is None else criterion
     if criterion not in ("bic", "cv"):
         raise ValueError(f'`criterion` must be "bic" or "cv", not {criterion!r}.')
@@ -143,8 +142,7 @@ def choose(
         raise ValueError("`init` has a rank; pass that as `rank`.")
     ridges = [problem.penalty.ridge]
     if ridge:
-        shifted = problem.template.bias is not None and not problem.template.nonnegative
-        ridges = list(_RIDGES * float(_curvature(centred(problem)[0] if shifted else problem)))
+        ridges = list(_RIDGES * float(_curvature(centred(problem)[0])))
     search = _Search(problem, settings, criterion, ridges)
     with search.bar:
         best = search.best_rank() if rank else search.score(problem.template.parameters.rank)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._inputs import as_count, as_nonnegative, cast
+from .._inputs import as_count, as_nonnegative, cast, in_dtype
 from .._jit import is_eager
 from .._modules import replace
 from ._checks import is_valid
@@ -15,7 +15,6 @@ from ._covariates.dense import DenseCovariates
 from ._covariates.sparse import SparseCovariates
 from ._formats import CP, Tucker
 from ._inference import Uncertainty
-from ._likelihood import in_dtype
 from ._loop import minimise
 from ._model import GMLM
 from ._problem import AbstractProblem
@@ -77,9 +76,8 @@ def solve(problem: AbstractProblem, settings: Settings) -> GMLMFit:
         starts = 1 if problem.is_one_block else solver.default_starts
     starts = as_count("starts", starts) if init is None else 1
 
-    valid, centre, level = is_valid(problem), None, None
-    if problem.template.bias is not None and not problem.template.nonnegative:
-        problem, centre = centred(problem)
+    valid, level = is_valid(problem), None
+    problem, centre = centred(problem)
     working = constant(problem)
     if problem.is_least_squares and solver.starts_at_zero:
         working, level = plain_least_squares(working)

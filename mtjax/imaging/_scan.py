@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs import as_array, cast, finite, require
+from .._inputs import as_array, cast, require_nonnegative
 from ._projector import Projector
 
 
 def nonnegative(name: str, value: Any, dtype: np.dtype) -> Any:
-    require(name, value, finite(value) & (value >= 0), "it must be finite, and cannot be negative")
+    require_nonnegative(name, value)
     return cast(name, value, dtype)
 
 

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._inputs import as_array, as_count, require
+from .._inputs import as_array, as_count, require_nonnegative
 from ._projector import Projector
 from ._scan import correction
 
@@ -53,7 +53,7 @@ def simulate_scan(
     (200, 3)
     """
     volume = as_array("volume", volume)
-    require("volume", volume, volume >= 0, "activity must be finite, and cannot be negative")
+    require_nonnegative("volume", volume)
     mean = projector(volume)
     if attenuation is not None:
         mean *= correction("attenuation", attenuation, projector, mean.shape, mean.dtype)

@@ -13,7 +13,7 @@ from .._inputs import as_array, cast, finite, float_type, require
 from .._jit import array_library, is_concrete, jit
 from .._memory import require_memory
 from .._modules import AbstractModule
-from ._bases import AbstractBasis, Points
+from ._bases.base import AbstractBasis, Points
 from ._gram import Cores, gram
 from ._product_basis import Group, ProductBasis, group_inputs
 

@@ -17,7 +17,7 @@ from .._jit import is_concrete, jit
 from .._modules import AbstractModule, replace
 from .._sharding import any_mesh
 from .._trainable import FROZEN
-from ._bases import Points
+from ._bases.base import Points
 from ._equation import equations, expand
 from ._format import MTensor, as_index
 from ._gram import Cores, gram_matvec
@@ -207,8 +207,13 @@ class TermModel(AbstractMTensorModel):
         digits = digits or (10 if self.intercept.dtype == np.float64 else 5)
         return equations(self.expand(names), self.intercept.shape, digits)
 
+    @property
+    def is_readable(self) -> bool:
+        """Whether printing the model gives its equation."""
+        return is_concrete(self) and len(self.terms) <= 5000
+
     def __str__(self) -> str:
-        return self.equation() if is_concrete(self) and len(self.terms) <= 5000 else repr(self)
+        return self.equation() if self.is_readable else repr(self)
 
     def _coefficient(self, index: Array) -> Array:
         wanted = jnp.append(_positions(index, self.basis.scale.shape[1]), 0)

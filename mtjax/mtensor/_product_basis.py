@@ -10,12 +10,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from .._inputs import Data, Names, as_array, by_name, cast, finite, require
+from .._inputs import Data, Names, apart, as_array, by_name, cast, finite, require
 from .._jit import array_library, jit
-from .._linalg import epsilon
 from .._modules import AbstractModule, replace
 from .._trainable import FROZEN
-from ._bases import AbstractBasis, Points, Weights, extent
+from ._bases.base import AbstractBasis, Points, Weights, extent
 from ._gram import Cores
 
 
@@ -100,7 +99,7 @@ class ProductBasis(AbstractModule):
     def from_data(cls, groups: tuple[Group, ...], x: Points, weights: Weights) -> "ProductBasis":
         """Fill in the defaults from the samples of positive weight."""
         span = jnp.stack(extent(x, weights))
-        varies = _apart(*span)
+        varies = apart(*span)
         level = _default_level(jnp.maximum(varies.sum(), 1).astype(x.dtype))
         parts = []
         for group in groups:
@@ -109,7 +108,7 @@ class ProductBasis(AbstractModule):
             domain = basis.domain or basis.default_domain(points, weights)
             low, high = (jnp.asarray(end, x.dtype) for end in domain)
             centre = low / 2 + high / 2
-            slope = 2 / jnp.where(_apart(low, high), high - low, jnp.inf)
+            slope = 2 / jnp.where(apart(low, high), high - low, jnp.inf)
             scale = basis.scale
             if scale is None:
                 scale = level * basis.default_profile((points - centre) * slope, weights)
@@ -155,11 +154,6 @@ class ProductBasis(AbstractModule):
     def __call__(self, x: Points) -> Cores:
         """The cores at the points, without their constant functions."""
         return self.unscaled(x) * self.scale[:, :, None]
-
-
-def _apart(low: Array, high: Array) -> Array:
-    """Whether two values differ by more than rounding."""
-    return high - low > 8 * epsilon(low) * jnp.maximum(abs(low), abs(high))
 
 
 def _members(group: Group, array: Array, axis: int = -1) -> Array:

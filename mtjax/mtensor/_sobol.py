@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from ._bases import Domain, as_domain
+from ._bases.base import Domain, as_domain
 from ._models import AbstractMTensorModel
 from ._product_basis import evaluate_basis
 

@@ -170,6 +170,6 @@ def test_progress_bar_on_long_fits_only(monkeypatch, capsys):
     x, y, _ = planted()
     assert "converged" in fit_totr(x, y, 2).summary()
     assert not capsys.readouterr().err
-    monkeypatch.setattr(mtjax.gmlm._loop, "_SECONDS_BEFORE_BAR", 0)
+    monkeypatch.setattr(mtjax.gmlm._pacer, "_SECONDS_BEFORE_BAR", 0)
     fit_totr(x, y, 2)
     assert "fitting" in capsys.readouterr().err

@@ -14,7 +14,7 @@ from ..._inputs import by_keyword
 from ..._jit import precise
 from ..._linalg import crossproduct
 from ..._modules import replace
-from .._covariance import ARMA, STRUCTURES, AbstractStructure, along_modes
+from .._covariance import ARMA, STRUCTURES, AbstractStructure, along_modes, precisions
 from .._links import AbstractLink
 from .continuous import AbstractNormal
 
@@ -92,8 +92,7 @@ class TensorNormal(AbstractNormal):
         return along_modes(diagonals, jnp.ones_like(mean))
 
     def information(self, curvature: Array, change: Array) -> Array:
-        precisions = [None if root is None else root.T @ root for root in self.whiteners]
-        return curvature * along_modes(precisions, change)
+        return curvature * along_modes(precisions(self.whiteners), change)
 
     def sample(self, key: PRNGKeyArray, mean: Array, dispersion: Array) -> Array:
         noise = along_modes(self._roots(), jax.random.normal(key, mean.shape, mean.dtype))

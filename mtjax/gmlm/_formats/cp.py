@@ -9,7 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..._inputs import as_count
+from ..._jit import jit
 from .._covariates.base import AbstractCovariates, Scores, Shape, khatri_rao, modes
+from .._covariates.dense import DenseCovariates
 from .base import AbstractFormat, Labels, matrix_freedom
 
 
@@ -91,3 +93,24 @@ class CP(AbstractFormat):
         if len(long) == 2:
             return matrix_freedom(long, self.rank)
         return max(0, min(self.rank * (sum(long) - len(long) + 1), math.prod(long)))
+
+
+@jit()
+def contract(
+    x: Float[Array, "samples *covariate"], factors: Sequence[Float[Array, "_ rank"]]
+) -> Float[Array, "samples *response"]:
+    """<X_i|B> for each sample, where B has the CP `factors`, those of the covariates first.
+
+    It costs O(rank * (size of x + size of the result)).
+
+    >>> x = jnp.array([[1.0, 2.0]])
+    >>> mtjax.kernels.contract(x, [jnp.ones((2, 1)), jnp.array([[1.0], [10.0]])]).tolist()
+    [[3.0, 30.0]]
+    """
+    one, split = jnp.ones((1, factors[0].shape[1]), x.dtype), x.ndim - 1
+    left, right = factors[:split], factors[split:]
+    shapes = [tuple(map(len, side)) for side in (left, right)]
+    if shapes[0] != x.shape[1:]:
+        raise ValueError(f"`x` has samples of shape {x.shape[1:]}, but the factors {shapes[0]}.")
+    tensor = CP(shapes[0], shapes[1], (*(left or [one]), *(right or [one])))
+    return tensor.contract(DenseCovariates(x))

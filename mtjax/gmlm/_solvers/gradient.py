@@ -11,7 +11,6 @@ from jax import lax
 from jaxtyping import Array
 
 from ..._inputs import as_count
-from ..._memory import require_memory
 from ..._modules import replace
 from ..._sharding import mesh_of
 from .._covariates.dense import DenseCovariates
@@ -69,12 +68,10 @@ class Gradient(AbstractGMLMSolver):
         if problem.penalty.l1 and not problem.template.nonnegative:
             raise ValueError("Gradients do not settle at the kinks of `l1`; use `IRLS()`.")
         tensor, x = problem.template.parameters, problem.covariates
-        stored = sum(array.size for array in jax.tree.leaves(problem.data))
         entries = math.prod(x.shape), math.prod(tensor.response_shape)
-        rows = x.samples + min(entries[0], x.cost) + min(entries[1], stored)
+        rows = x.samples + min(entries[0], x.cost) + min(entries[1], problem.stored)
         columns = 1 if isinstance(tensor, OuterProduct) else tensor.width
-        numbers, dtype = 60 * problem.size + 4 * columns * rows + 2 * stored, problem.template.dtype
-        require_memory(numbers * dtype.itemsize, f"A fit at rank {tensor.rank}", "Lower the rank.")
+        problem.require_memory(60 * problem.size + 4 * columns * rows + 2 * problem.stored)
         dense = isinstance(problem, DenseProblem) and isinstance(x, DenseCovariates)
         if self.batch_size is not None and (not dense or mesh_of(problem)):
             raise ValueError("`batch_size` needs `x` and `y` as dense arrays on one device.")

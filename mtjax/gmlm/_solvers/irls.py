@@ -7,9 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..._linalg import crossproduct
-from ..._memory import require_memory
 from ..._modules import replace
-from .._covariance import along_modes
+from .._covariance import along_modes, precisions
 from .._dense_problem import linearise, misfit, predictor_for
 from .._families.tensor_normal import TensorNormal
 from .._formats import OuterProduct
@@ -58,8 +57,7 @@ class IRLS(AbstractAlternating):
             block, rows = max(*sizes, tensor.width * classes), len(y) + classes * y.size // len(y)
             curvatures = 0 if problem.is_least_squares else tensor.width**2 * rows
         numbers = 4 * block**2 + 3 * len(y) * block + 2 * y.size + 3 * curvatures
-        remedy = "Lower the rank, or use `solver=mtjax.Gradient(...)`."
-        require_memory(numbers * y.dtype.itemsize, f"IRLS at rank {tensor.rank}", remedy)
+        problem.require_memory(numbers, "Lower the rank, or use `solver=mtjax.Gradient(...)`.")
 
     def sweep(
         self, problem: AbstractProblem, baseline: Baseline, flat: Flat, damping: Array, cold: Array
@@ -101,10 +99,9 @@ def _gram_sweep(
     """Plain least squares, in which Gram matrices stand in for the residual."""
     y, loadings = problem.data.y.reshape(len(scores), -1), model.parameters.loadings()
     roots, shape = _whiteners(model), (*model.parameters.response_shape, -1)
-    precisions = [None if root is None else root.T @ root for root in roots]
 
     def precise(columns: Array) -> Array:
-        return along_modes(precisions, columns.reshape(shape), 0).reshape(columns.shape)
+        return along_modes(precisions(roots), columns.reshape(shape), 0).reshape(columns.shape)
 
     projected, hessian = y @ precise(loadings), loadings.T @ precise(loadings)
     quadratic = ScoreQuadratic(projected - scores @ hessian, hessian, None)

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ..._memory import require_memory
 from ..._modules import replace
 from .._formats import CP
 from .._penalty import BlockPenalty
@@ -42,14 +41,13 @@ class Multiplicative(AbstractAlternating):
         return 1e-16 if problem.is_one_block else 1e-8
 
     def check(self, problem: AbstractProblem) -> None:
-        tensor, dtype = problem.template.parameters, problem.template.dtype
+        tensor = problem.template.parameters
         if not problem.template.nonnegative or not isinstance(tensor, CP):
             raise ValueError(
                 "`Multiplicative` solves `fit_ptotr`'s model in CP form, and no other."
             )
-        stored = sum(array.size for array in jax.tree.leaves(problem.data))
-        numbers = 2 * stored + 3 * tensor.rank * problem.covariates.samples + 12 * problem.size
-        require_memory(numbers * dtype.itemsize, f"A fit at rank {tensor.rank}", "Lower the rank.")
+        scores = tensor.rank * problem.covariates.samples
+        problem.require_memory(2 * problem.stored + 3 * scores + 12 * problem.size)
 
     def push(self, new: Flat, old: Flat, momentum: Array) -> Flat:
         return new * jnp.clip(jnp.where(old > 0, new / old, 1), 0.1, 10) ** momentum

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._covariance import along_modes
+from .._covariance import along_modes, precisions
 from .._formats.base import AbstractFormat
 from .._penalty import BlockPenalty, as_rows
 from .._problem import AbstractProblem
@@ -57,7 +57,7 @@ def update_response_side(
     shape, rank = tensor.sizes[tensor.split :], gradient.shape[-1]
     gradient, gain = gradient.reshape(-1, *shape, rank), jnp.zeros((), gradient.dtype)
     roots = [*whiteners, *[None] * (len(shape) - len(whiteners))]
-    precisions = [None if root is None else root.T @ root for root in roots]
+    inverses = precisions(roots)
     for index in (index for index in tensor.side(True) if not tensor.is_redundant(index)):
         mode = (tensor.mode(index) or 0) - tensor.split
         design, size = response_design(tensor, problem.covariates, index), shape[mode]
@@ -70,12 +70,12 @@ def update_response_side(
         else:
             normal = _row_normals(tensor, mode, design, hessian)
         step, more = _row_step(
-            problem, tensor, index, design, normal, precisions[mode], right, damping
+            problem, tensor, index, design, normal, inverses[mode], right, damping
         )
         change = jax.vmap(design.apply)(step.reshape(size, design.tied, -1))
         change = jnp.moveaxis(change.reshape(by_row.shape), 0, mode + 1)
         if hessian.ndim == 2:
-            gradient -= along_modes(precisions, change @ hessian)
+            gradient -= along_modes(inverses, change @ hessian)
         else:
             change = change.reshape(len(hessian), 1, 1, -1, rank)
             gradient -= (hessian * change).sum(axis=(3, 4)).reshape(gradient.shape)

@@ -10,8 +10,9 @@ from ..._inputs import Data, Names, as_array, by_name, column_names, finite, flo
 from ..._jit import array_library, is_concrete, is_eager
 from ..._modules import replace
 from ..._status import AbstractFit, Status, announce
-from .._bases import AbstractBasis, Legendre
-from .._fit import checked_solver, pose
+from .._bases.base import AbstractBasis
+from .._bases.polynomials import Legendre
+from .._checks import checked_solver, pose
 from .._result import MTensorFit
 from .._solvers.base import AbstractMTensorSolver
 from .._solvers.least_squares import LeastSquares

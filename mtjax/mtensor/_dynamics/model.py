@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from ..._inputs import as_array, by_name
-from ..._jit import array_library, is_concrete
+from ..._jit import array_library
 from ..._modules import AbstractModule
 from .._models import AbstractMTensorModel, TermModel
 
@@ -36,11 +36,14 @@ class DynamicalSystem(AbstractModule):
         """The number of control inputs."""
         return len(self.field.basis.centre) - self.field.intercept.size
 
+    def require_controls(self, controls: Any) -> None:
+        if (controls is None) != (self.controls == 0):
+            raise ValueError(f"This system has {self.controls} control inputs; pass just those.")
+
     def inputs(self, states: Any, controls: Any, *, sample: bool) -> Any:
         """The field's inputs, for one sample or a batch."""
         count, names = self.field.intercept.size, self.field.names
-        if (controls is None) != (self.controls == 0):
-            raise ValueError(f"This system has {self.controls} control inputs; pass just those.")
+        self.require_controls(controls)
         states = as_array("states", by_name(states, names and names[:count], sample=sample))
         batch = () if sample else states.shape[:1]
         if states.shape != batch + self.state_shape:
@@ -51,13 +54,9 @@ class DynamicalSystem(AbstractModule):
         if controls is None:
             return states.reshape(*batch, count)
         controls = as_array("controls", by_name(controls, names and names[count:], sample=sample))
-        if controls.shape != (*batch, self.controls) and (self.controls, controls.shape) != (
-            1,
-            batch,
-        ):
-            raise ValueError(
-                f"`controls` has shape {controls.shape}, not {(*batch, self.controls)}."
-            )
+        shape = (*batch, self.controls)
+        if controls.shape != shape and (*controls.shape, 1) != shape:
+            raise ValueError(f"`controls` has shape {controls.shape}, not {shape}.")
         parts = states.reshape(*batch, count), controls.reshape(*batch, self.controls)
         return array_library(parts).concatenate(parts, axis=-1)
 
@@ -100,5 +99,5 @@ class DynamicalSystem(AbstractModule):
         return "\n".join(map(left.format, labels, sides))
 
     def __str__(self) -> str:
-        short = isinstance(self.field, TermModel) and len(self.field.terms) <= 5000
-        return self.equation() if short and is_concrete(self) else repr(self)
+        readable = isinstance(self.field, TermModel) and self.field.is_readable
+        return self.equation() if readable else repr(self)

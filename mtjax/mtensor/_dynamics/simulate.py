@@ -94,8 +94,7 @@ def simulate(
 
 def _checked_controls(model: DynamicalSystem, controls: Any, times: int) -> Any:
     """None, a function, or a value for each time."""
-    if (controls is None) != (model.controls == 0):
-        raise ValueError(f"This system has {model.controls} control inputs; pass just those.")
+    model.require_controls(controls)
     if controls is None or callable(controls):
         return controls
     names = model.field.names and model.field.names[-model.controls :]

@@ -7,8 +7,9 @@ from jaxtyping import ArrayLike
 
 from ..._inputs import Data, as_count, as_nonnegative, require
 from ..._trainable import FROZEN
+from .._problem import Problem
 from .._result import MTensorFit
-from .base import AbstractMTensorSolver, Problem
+from .base import AbstractMTensorSolver
 from .rows import fit_independent_rows
 
 

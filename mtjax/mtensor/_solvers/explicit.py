@@ -6,10 +6,10 @@ from jaxtyping import Array, Float
 
 from ..._jit import jit, unless
 from ..._linalg import epsilon
-from .._bases import Points
+from .._bases.base import Points
 from .._models import TermModel, all_terms, term_values
+from .._problem import Problem
 from .._result import MTensorFit
-from .base import Problem
 from .features import fit_features, scan_chunks
 
 

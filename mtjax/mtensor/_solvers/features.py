@@ -15,11 +15,11 @@ from ..._batches import chunk_size
 from ..._linalg import cholesky, cholesky_solve, epsilon, probe, smallest_eigenvalue
 from ..._modules import replace
 from ..._sharding import mesh_of, on_shards
-from .._bases import Points
+from .._bases.base import Points
 from .._gram import Cores, gram
 from .._models import KernelModel
+from .._problem import Diagnostics, Problem
 from .._result import MTensorFit
-from .base import Diagnostics, Problem
 
 Features = Callable[[Points], Float[Array, "features samples"]]
 Visit = Callable[[Any, Array, Array, Array], tuple[Any, Any]]

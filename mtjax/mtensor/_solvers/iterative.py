@@ -19,8 +19,9 @@ from ..._status import Status
 from ..._trainable import FROZEN
 from .._gram import Cores, excess_diagonal, gram_matvec
 from .._pivoting import pivoted_cholesky
+from .._problem import Diagnostics, Problem
 from .._result import MTensorFit
-from .base import AbstractMTensorSolver, Diagnostics, Problem
+from .base import AbstractMTensorSolver
 from .explicit import solve_explicit
 from .rows import anchor_row
 

@@ -9,9 +9,10 @@ from jaxtyping import Array, ArrayLike
 from ..._inputs import Data, as_nonnegative
 from ..._jit import jit, unless
 from ..._trainable import FROZEN
+from .._problem import Diagnostics, Problem
 from .._result import MTensorFit
 from .._solve import solve
-from .base import AbstractMTensorSolver, Diagnostics, Problem
+from .base import AbstractMTensorSolver
 from .explicit import solve_explicit
 from .rows import fit_independent_rows
 from .spectral import choose_alpha

@@ -10,8 +10,8 @@ from ..._modules import replace
 from ..._sharding import row
 from .._gram import gram
 from .._pivoting import Pivots, pivoted_cholesky
+from .._problem import Problem
 from .._result import MTensorFit
-from .base import Problem
 from .features import Span, fit_span
 
 _CHUNK = 16384

@@ -8,14 +8,15 @@ import numpy as np
 from jaxtyping import Array
 from tqdm import tqdm
 
-from ..._jit import is_eager, jit
+from ..._jit import jit, require_eager
 from ..._linalg import threads_for
 from ..._memory import require_memory
 from ..._modules import replace
+from .._problem import Diagnostics, Problem
 from .._result import MTensorFit
 from .._sparse.dictionary import Dictionary, as_table
 from .._sparse.search import Effort, search
-from .base import AbstractMTensorSolver, Diagnostics, Problem
+from .base import AbstractMTensorSolver
 
 
 @final
@@ -34,11 +35,7 @@ class Sparse(AbstractMTensorSolver):
     """
 
     def solve(self, problem: Problem) -> MTensorFit:
-        if not is_eager():
-            raise ValueError(
-                "`Sparse` chooses its terms from the data, so it cannot run under jit, vmap or "
-                "grad. Fit it outside; its model can then be traced."
-            )
+        require_eager("`Sparse`")
         return fit_sparse(problem, Effort())
 
 

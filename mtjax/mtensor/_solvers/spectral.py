@@ -11,9 +11,10 @@ from ..._inputs import as_count
 from ..._jit import jit
 from ..._linalg import epsilon, leading_subspace
 from .._gram import Cores, gram
+from .._problem import Problem
 from .._result import MTensorFit
 from .._solve import rounding_level
-from .base import AbstractMTensorSolver, Problem
+from .base import AbstractMTensorSolver
 from .explicit import design, fit_directions
 from .features import Span, fit_span
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._solvers.base import Problem
+from .._problem import Problem
 from .forms import TUNING_ROWS, AbstractForm, Fitted, KernelForm, MeanForm, SparseForm, SumForm
 
 _MOST_HELD_OUT = 1000

@@ -12,11 +12,13 @@ from tqdm import tqdm
 
 from ..._batches import in_batches
 from ..._inputs import as_array, as_nonnegative
-from ..._jit import is_eager
+from ..._jit import require_eager
 from ..._modules import replace
 from ..._status import AbstractFit, Status, announce
-from .._bases import AbstractBasis, Domain, Fourier, Legendre, Points
-from .._fit import pose
+from .._bases.base import AbstractBasis, Domain, Points
+from .._bases.polynomials import Legendre
+from .._bases.waves import Fourier
+from .._checks import pose
 from .._models import AbstractMTensorModel
 from . import process
 from .choice import Choice
@@ -114,11 +116,7 @@ def fit_surrogate(
     >>> print(fit.model)
     y = 1*x0*x2**3
     """
-    if not is_eager():
-        raise ValueError(
-            "`fit_surrogate` chooses its form from the data, so it cannot run under jit, vmap or "
-            "grad. Fit it outside, or use `fit_mtensor`; its model can be traced."
-        )
+    require_eager("`fit_surrogate`")
     inputs = max(math.prod(as_array("x", x).shape[1:]), 1)
     degree = 16 if inputs <= 4 else max(4, min(10, 600 // inputs))
     smooth = pose(x, y, weights, Legendre(degree, domain=domain))

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..._linalg import threads_for
 from ..._modules import replace
-from .._bases import Fourier
+from .._bases.waves import Fourier
 from .._models import AbstractMTensorModel, SumModel, TermModel
-from .._solvers.base import Problem
+from .._problem import Problem
 from .._solvers.rows import fit_independent_rows
 from .._solvers.sparse import fit_sparse
 from .._sparse.search import Effort

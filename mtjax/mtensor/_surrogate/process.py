@@ -16,11 +16,12 @@ from jaxtyping import Array, Float
 
 from ..._jit import jit, precise
 from ..._linalg import crossproduct
-from .._bases import Fourier, Points
+from .._bases.base import Points
+from .._bases.waves import Fourier
 from .._gram import Cores, excess_diagonal, gram
 from .._models import KernelModel, TermModel, term_values
+from .._problem import Problem
 from .._product_basis import ProductBasis
-from .._solvers.base import Problem
 
 
 class _Conditioned(NamedTuple):

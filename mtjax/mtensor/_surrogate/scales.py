@@ -13,7 +13,7 @@ from ..._jit import jit
 from ..._linalg import epsilon
 from ..._modules import replace
 from .._gram import excess_diagonal
-from .._solvers.base import Problem
+from .._problem import Problem
 from .process import log_likelihood
 
 STEPS = 7

@@ -1,0 +1,1 @@
+"""A fit that takes more samples as they come."""
