@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from ._inputs import Data
+from ._inputs import Data, filled
 from ._jit import is_concrete, is_eager, jit
 from ._sharding import map_shards
 
@@ -26,11 +26,7 @@ def chunk_size(width: int) -> int:
 def padded_samples(weights: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
     """The arrays and then the weights, filled up at weight zero to one of few sizes."""
     step = 2 ** max(len(weights).bit_length() - 4, 5)
-
-    def pad(array: np.ndarray, mode: Any) -> np.ndarray:
-        return np.pad(array, [(0, -len(array) % step)] + [(0, 0)] * (array.ndim - 1), mode)
-
-    return [*(pad(array, "edge") for array in arrays), pad(weights, "constant")]
+    return [*(filled(array, step, "edge") for array in arrays), filled(weights, step)]
 
 
 def split(tree: PyTree, size: int) -> PyTree:
@@ -38,9 +34,9 @@ def split(tree: PyTree, size: int) -> PyTree:
 
     def cut(array: Array) -> Array:
         count = -(-len(array) // size)
-        length = -(-len(array) // count)
-        padding = [(0, count * length - len(array))] + [(0, 0)] * (array.ndim - 1)
-        return jnp.pad(array, padding, "edge").reshape(count, length, *array.shape[1:])
+        return filled(array, count, "edge").reshape(
+            count, -(-len(array) // count), *array.shape[1:]
+        )
 
     return jax.tree.map(cut, tree)
 
@@ -82,11 +78,13 @@ def in_batches(
     samples = jax.tree.leaves(batch)[0].shape[0]
     if not (is_eager() and is_concrete(batch)) or samples == 0:
         return _apply(function, model, batch, sizes[-1])
-    pieces, start = [], 0
+    batch, pieces, start = jax.tree.map(np.asarray, batch), [], 0
     while (left := samples - start) > 0:
         size = next((size for size in sizes if left <= 8 * size), sizes[-1])
-        # Repeating the last sample pads with input that is known to be valid.
-        rows = np.minimum(np.arange(start, start + size), samples - 1)
+        rows: Any = slice(start, start + size)
+        if left < size:
+            # Repeating the last sample pads with input that is known to be valid.
+            rows = np.minimum(np.arange(start, start + size), samples - 1)
         pieces.append(_apply(function, model, jax.tree.map(lambda a, r=rows: a[r], batch), size))
         start += size
     return jax.device_put(np.concatenate(pieces)[:samples])

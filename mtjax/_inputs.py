@@ -2,6 +2,7 @@
 
 import numbers
 import re
+import statistics
 from collections.abc import Hashable
 from typing import Any
 
@@ -77,6 +78,13 @@ def as_count(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
+def normal_reach(level: float) -> float:
+    """How many standard deviations to either side hold this share of a normal distribution."""
+    if not 0 < level < 1:
+        raise ValueError(f"`level` must lie between 0 and 1, not {level}.")
+    return statistics.NormalDist().inv_cdf((1 + level) / 2)
+
+
 def as_shape(name: str, shape: Any) -> tuple[int, ...]:
     return tuple(as_count(name, size) for size in np.atleast_1d(np.asarray(shape, object)))
 
@@ -101,6 +109,12 @@ def cast(name: str, array: Data, dtype: np.dtype) -> Any:
 
 def finite(array: Data) -> Data:
     return array_library(array).isfinite(array)
+
+
+def filled(array: Any, step: int, mode: str = "constant") -> Any:
+    """Padded along its first axis to a multiple of `step`."""
+    padding = [(0, -len(array) % step)] + [(0, 0)] * (array.ndim - 1)
+    return (np if isinstance(array, np.ndarray) else jnp).pad(array, padding, mode)  # pyright: ignore
 
 
 def _place(name: str, index: tuple[int, ...]) -> str:

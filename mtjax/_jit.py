@@ -87,3 +87,8 @@ def unless(good: jax.Array, result: T, fallback: Callable[[], T]) -> T:
         return result if good else fallback()
     # Without the checkpoint, reverse mode would fill the unused branch's residuals with zeros.
     return jax.lax.cond(good, lambda: result, jax.checkpoint(fallback))
+
+
+def constant(tree: Any) -> Any:
+    """`stop_gradient`, which leaves concrete arrays as they are."""
+    return tree if is_concrete(tree) else jax.lax.stop_gradient(tree)

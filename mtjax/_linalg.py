@@ -18,9 +18,17 @@ def epsilon(array: Array) -> float:
     return float(jnp.finfo(array.dtype).eps)
 
 
+@functools.cache
+def _thread_pools() -> threadpoolctl.ThreadpoolController:
+    """Finding them takes milliseconds."""
+    import scipy.linalg  # noqa: F401 (it loads the BLAS that XLA calls too)
+
+    return threadpoolctl.ThreadpoolController()
+
+
 def threads_for(entries: int) -> AbstractContextManager:
     """Keep BLAS to one thread on small matrices, where its idle threads spin and slow the rest."""
-    return threadpoolctl.threadpool_limits(1 if entries <= 2**20 else None, "blas")
+    return _thread_pools().limit(limits=1 if entries <= 2**20 else None, user_api="blas")
 
 
 def crossproduct(a: Float[Array, "n p"], b: Float[Array, "n q"]) -> Float[Array, "p q"]:

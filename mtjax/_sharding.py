@@ -14,6 +14,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as Spec
 from jaxtyping import Array, PyTree
 
+from ._inputs import filled
 from ._jit import is_eager, is_traced
 
 P = ParamSpec("P")
@@ -52,9 +53,7 @@ def map_shards(function: Callable[[PyTree], Array], rows: PyTree) -> Array:
     if (mesh := mesh_of(rows)) is None:
         return function(rows)
     count = jax.tree.leaves(rows)[0].shape[0]
-    rows = jax.tree.map(
-        lambda a: jnp.pad(a, [(0, -count % mesh.size)] + [(0, 0)] * (a.ndim - 1)), rows
-    )
+    rows = jax.tree.map(lambda array: filled(array, mesh.size), rows)
     return on_shards(lambda rows: (None, function(rows)), rows)[1][:count]
 
 

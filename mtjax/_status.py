@@ -1,10 +1,12 @@
-"""What every fit reports."""
+"""What every fit reports, while it runs and afterwards."""
 
 import abc
 import warnings
+from typing import Any
 
 import equinox as eqx
 from jaxtyping import Array, Bool
+from tqdm import tqdm
 
 from ._jit import is_concrete
 from ._modules import AbstractModule
@@ -40,8 +42,16 @@ class Status(eqx.Enumeration):
     )
 
 
+_CONVERGED = Status[Status.success]
+
+
 class FitWarning(UserWarning):
     """An eager fit returned a model without having converged."""
+
+
+def progress(what: str, unit: str, items: Any = None, delay: float = 2, **settings: Any) -> tqdm:
+    """A bar that shows only if the work lasts, and is gone afterwards."""
+    return tqdm(items, what, unit=f" {unit}", leave=False, delay=delay, **settings)
 
 
 class AbstractFit(AbstractModule):
@@ -81,8 +91,8 @@ def announce(status: Status, depth: int = 1, expected: Status = Status.success) 
     if not is_concrete(status):
         return
     # Compared on the host: `==` on two codes would compile.
-    message = Status[status]
+    if (message := Status[status]) == _CONVERGED or message == Status[expected]:
+        return
     if message == Status[Status.not_finite]:
         raise ValueError(message)
-    if message not in (Status[Status.success], Status[expected]):
-        warnings.warn(message, FitWarning, stacklevel=2 + depth)
+    warnings.warn(message, FitWarning, stacklevel=2 + depth)

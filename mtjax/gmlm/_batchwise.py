@@ -14,13 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 from jaxtyping import Array
-from tqdm import tqdm
 
 from .._batches import padded_samples
 from .._inputs import as_count, as_nonnegative
 from .._jit import jit
 from .._modules import replace
-from .._status import Status, announce
+from .._status import Status, announce, progress
 from ._batch_source import Batch, Source, draw_sample
 from ._checks import pose
 from ._conditioning import centred, uncentred
@@ -153,7 +152,7 @@ def _descend(
         return float(value) / size, slope * units / size
 
     stop = {"maxfun": max_steps, "ftol": max(tol, 4 * np.finfo(dtype).eps), "gtol": 0, "maxcor": 30}
-    with tqdm(desc="fitting", unit=" passes", delay=2, leave=False) as bar:
+    with progress("fitting", "passes") as bar:
         result = scipy.optimize.minimize(
             objective, 0 * start, jac=True, method="L-BFGS-B", options=stop
         )

@@ -3,13 +3,12 @@
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from .._inputs import apart, extremes
-from .._jit import array_library, is_concrete, jit
+from .._jit import array_library, constant, is_concrete, jit
 from .._modules import replace
 from .._sharding import mesh_of
 from ._covariates.base import AbstractCovariates
@@ -20,10 +19,6 @@ from ._model import GMLM
 from ._problem import AbstractProblem
 
 _LARGEST_RANKED_MODE = 512
-
-
-def constant(tree: Any) -> Any:
-    return tree if is_concrete(tree) else jax.lax.stop_gradient(tree)
 
 
 def _mean(array: Any, weights: Any) -> Any:

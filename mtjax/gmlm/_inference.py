@@ -14,7 +14,8 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from .._batches import chunk_size
-from .._jit import jit
+from .._inputs import filled
+from .._jit import constant, jit
 from .._linalg import epsilon
 from .._memory import require_memory
 from .._modules import AbstractModule, replace
@@ -49,8 +50,7 @@ def _information(problem: DenseProblem, flat: Flat) -> tuple[Array, Array]:
         return jax.jvp(lambda b: jax.grad(penalty)(flat, b), (flat,), (direction,))[1]
 
     batch = min(32, chunk_size(32 * data.y.size), len(flat))
-    directions = jnp.eye(len(flat), dtype=flat.dtype)
-    directions = jnp.pad(directions, [(0, -len(flat) % batch), (0, 0)])
+    directions = filled(jnp.eye(len(flat), dtype=flat.dtype), batch)
     both = lax.map(lambda one: (of_data(one), of_penalty(one)), directions, batch_size=batch)
     return both[0][: len(flat)], both[1][: len(flat)]
 
@@ -76,7 +76,7 @@ class Uncertainty(AbstractModule):
 
     @staticmethod
     def of(problem: AbstractProblem, fit: Any, centre: AbstractCovariates | None) -> "Uncertainty":
-        return _uncertainty(*lax.stop_gradient((problem, fit.model, fit.observations, centre)))
+        return _uncertainty(*constant((problem, fit.model, fit.observations, centre)))
 
     def deviation(self, function: Callable[[GMLM], Array], model: GMLM) -> Array:
         """The standard deviation of each entry of a function of the model, by the delta method."""

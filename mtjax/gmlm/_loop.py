@@ -124,7 +124,7 @@ def minimise(
     race_tol = max(_RACE_TOL, 16 * float(np.finfo(dtype).eps))
     enough = starts if work < _CHEAP else 3 if work < _COSTLY else 2
     pacer, scale = Pacer(work), baseline._replace(pooled=None, margins=None)
-    scale = jax.device_get(scale) if eager else scale
+    scale = jax.tree.map(xp.asarray, scale)
 
     def one_run(race: _Race) -> _Race:
         best, racing = race.best, race.racing
@@ -149,7 +149,7 @@ def minimise(
 
         run = pacer(descend, run) if eager else descend(run, 2**31 - 1)
         run = run._replace(progress=run.progress._replace(memory=None))
-        run = jax.device_get(run) if eager else run
+        run = jax.tree.map(xp.asarray, run)
         objective, rival = run.progress.objective, best.progress.objective
         lead = xp.minimum(rival, np.finfo(dtype).max) - objective
         agrees = _within(abs(lead) - scale.rounding, 30 * race_tol, objective, scale)
@@ -160,8 +160,7 @@ def minimise(
         tried = xp.int32(race.starts + anew)
         plain = (tried == 1) & run.converged & (run.steps <= swift)
         more = racing & (tried < starts) & (agreements < enough) & ~plain
-        best = jax.tree.map(lambda new, old: xp.where(wins, new, old), run, best)
-        return _Race(best, tried, xp.int32(agreements), more, ~racing)
+        return _Race(unless(wins, run, lambda: best), tried, xp.int32(agreements), more, ~racing)
 
     flat, infinity, zero = np.zeros(problem.size, dtype), dtype.type("inf"), np.int32(0)
     nothing = Progress(flat, infinity, infinity, np.False_, None)  # pyright: ignore[reportArgumentType]

@@ -8,10 +8,9 @@ import jax
 import numpy as np
 import scipy
 from jaxtyping import ArrayLike, PRNGKeyArray
-from tqdm import tqdm
 
 from .._inputs import as_count
-from .._status import FitWarning
+from .._status import FitWarning, progress
 from ._result import GMLMFit
 
 
@@ -81,7 +80,7 @@ def nested_test(
         # With nothing to find, the larger model often converges slowly.
         warnings.simplefilter("ignore", FitWarning)
         draws = (np.asarray(model.sample(one, x, **data)) for one in keys)
-        draws = tqdm(draws, "resampling", resamples, delay=2, leave=False)
+        draws = progress("resampling", "draws", draws, total=resamples)
         above = sum(not _statistic(restricted(new), full(new)) < statistic for new in draws)
     return NestedTest(statistic, freedom, (1 + above) / (1 + resamples), *fits)
 

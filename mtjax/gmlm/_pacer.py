@@ -6,7 +6,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from tqdm import tqdm
+
+from .._status import progress
 
 _SECONDS_BEFORE_BAR = 2.0
 
@@ -28,7 +29,7 @@ class Pacer:
             if jax.process_count() == 1:  # several must all pause at the same steps
                 self.stretch = max(1, min(4 * self.stretch, int(0.5 * taken / (now - before))))
             if self.bar is None and now - self.began > _SECONDS_BEFORE_BAR:
-                self.bar = tqdm(desc="fitting", unit=" steps", leave=False, mininterval=1)
+                self.bar = progress("fitting", "steps", delay=0, mininterval=1)
             if self.bar is not None:
                 self.bar.set_postfix_str(f"objective {run.progress.objective:.8g}", refresh=False)
                 self.bar.update(taken)

@@ -1,6 +1,5 @@
 """What a tensor regression returns."""
 
-import statistics
 from collections.abc import Callable
 from typing import Any, final
 
@@ -9,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from .._inputs import as_array, cast
+from .._inputs import as_array, cast, normal_reach
 from .._jit import jit, precise
 from .._modules import AbstractModule
 from .._status import AbstractFit, Status
@@ -111,12 +110,10 @@ class GMLMFit(AbstractFit):
         The mean's is symmetric in the predictor. A response's comes from simulation, unless it is
         Gaussian.
         """
-        if not 0 < level < 1:
-            raise ValueError(f"`level` must lie between 0 and 1, not {level}.")
-        family, tail = self.model.family, (1 - level) / 2
+        family, reach = self.model.family, normal_reach(level)
         if noise and family.classes_coupled > 1:
             raise ValueError("A label has no interval; use `noise=False` for its probabilities.")
-        settings = self._uncertainty(), tail, -statistics.NormalDist().inv_cdf(tail)
+        settings = self._uncertainty(), (1 - level) / 2, reach
         function, copies = (response_interval if noise else mean_interval), 1
         if noise and not isinstance(family, AbstractNormal):
             function, copies = simulated_interval, 4 * DRAWS

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from tqdm import tqdm
 
 from .._jit import jit, require_eager
 from .._modules import replace
+from .._status import progress
 from ._conditioning import centred, degrees_of_freedom
 from ._formats.base import Rank
 from ._model import GMLM
@@ -61,7 +61,7 @@ class _Search:
         quick = {"tol": settings.tol or _TOL, "max_steps": settings.max_steps or _STEPS}
         self.settings = settings._replace(inference=criterion == "bic" and len(ridges) > 1, **quick)
         self.tried: list[_Candidate] = []
-        self.bar = tqdm(desc="choosing a model", unit=" fits", delay=2, leave=False)
+        self.bar = progress("choosing a model", "fits")
         samples = problem.covariates.samples
         used = np.flatnonzero(~np.broadcast_to(problem.data.unused_samples(), samples))
         if criterion == "cv" and len(used) < 2:

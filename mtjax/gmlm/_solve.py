@@ -3,14 +3,13 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from .._inputs import as_count, as_nonnegative, cast, in_dtype
-from .._jit import is_eager
+from .._jit import constant, is_eager
 from .._modules import replace
 from ._checks import is_valid
-from ._conditioning import centred, constant, degrees_of_freedom, plain_least_squares
+from ._conditioning import centred, degrees_of_freedom, plain_least_squares
 from ._covariates.dense import DenseCovariates
 from ._covariates.sparse import SparseCovariates
 from ._formats import CP, Tucker
@@ -85,7 +84,7 @@ def solve(problem: AbstractProblem, settings: Settings) -> GMLMFit:
     draws = draw(working, starts, key) if init is None else None
     freedom, unchanged = degrees_of_freedom(problem), working is problem
     # Once, rather than at each call of the descent. Sharded arrays stay where they are.
-    working, draws = jax.tree.map(jnp.asarray, (working, draws))
+    working, draws = jax.device_put((working, draws))
     problem, baseline = working if unchanged else problem, working.baseline()
 
     def start(index: Any) -> Any:

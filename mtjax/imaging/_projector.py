@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 import equinox as eqx
 import jax
@@ -17,8 +17,27 @@ from .._jit import for_backend, jit
 from .._trainable import FROZEN
 from ..gmlm._covariates.base import AbstractCovariates, Scores, Shape
 
-# The lines of the image that one fused step crosses, and the numbers that it accumulates.
-_LINES, _ENTRIES = 4, (2**17, 2**25)
+# The lines of the image that one fused step crosses, and the numbers that it takes at once.
+_LINES, _GATHERED, _SCATTERED = 4, (2**17, 2**25), (2**15, 2**25)
+_INSIDE = "promise_in_bounds"
+
+
+class _Rays(NamedTuple):
+    """A ray crosses each row of the image once, or if it is `flat` each column.
+
+    A line holds a row and then a column, each with one zero before it and two after.
+    """
+
+    start: Array
+    slope: Array
+    flat: Array
+
+    def crossings(self, heights: Array, side: int) -> tuple[Array, Array]:
+        """In each line, the place before each ray, and the share of the next place."""
+        position = jnp.clip(self.start + self.slope * heights[:, None], 0, side + 1)
+        index = jnp.floor(position).astype(jnp.int32)
+        low, far = index + self.flat * (side + 3), position - index.astype(position.dtype)
+        return lax.optimization_barrier((low, far[..., None]))
 
 
 @final
@@ -119,45 +138,75 @@ class Projector(AbstractCovariates):
         """The share of photons that survive each line, from attenuation coefficients per pixel."""
         return jnp.exp(-self(coefficients))
 
-    def project(self, columns: Array) -> Scores:
-        dtype, rank = columns.dtype, columns.shape[1]
-        size = max(self.shape) + -max(self.shape) % _LINES
-        padding = [(size // 2 - n // 2, size - size // 2 - n + n // 2) for n in self.shape]
-        image = jnp.pad(columns.reshape(*self.shape, rank), [*padding, (0, 0)])
-        # A ray crosses each row once, or if it is flat each column; a step takes one of both.
-        lines = jnp.pad(
-            jnp.stack([image, image.swapaxes(0, 1)], 1), [(0, 0), (0, 0), (1, 2), (0, 0)]
-        )
+    @property
+    def _square(self) -> tuple[int, list[tuple[int, int]]]:
+        """The side of a square of whole steps, and the padding that centres the image in it."""
+        side = max(self.shape) + -max(self.shape) % _LINES
+        return side, [(side // 2 - n // 2, side - side // 2 - n + n // 2) for n in self.shape]
+
+    def _rays(self, dtype: np.dtype, chunk: int) -> tuple[_Rays, Float[Array, "bins 1"], Array]:
+        """The rays in chunks; the length of each across one line; and each step's heights."""
+        side = self._square[0]
         cosine, sine = (wave(self.angles).astype(dtype) for wave in (jnp.cos, jnp.sin))
         flat = abs(sine) > abs(cosine)
         major, minor = jnp.where(flat, sine, cosine), jnp.where(flat, cosine, sine)
-        start = jnp.where(flat, -self.offsets, self.offsets).astype(dtype) / major + (size // 2 + 1)
-        rays = split(
-            (start, minor / major, flat.astype(jnp.int32)), max(for_backend(*_ENTRIES) // rank, 64)
-        )
+        start = jnp.where(flat, -self.offsets, self.offsets).astype(dtype) / major + (side // 2 + 1)
+        rays = split(_Rays(start, minor / major, flat.astype(jnp.int32)), max(chunk, 64))
+        heights = (jnp.arange(side, dtype=dtype) - side // 2).reshape(-1, _LINES)
+        return rays, 1 / abs(major)[:, None], heights
+
+    def project(self, columns: Array) -> Scores:
+        dtype, rank, (side, padding) = columns.dtype, columns.shape[1], self._square
+        rays, lengths, heights = self._rays(dtype, for_backend(*_GATHERED) // rank)
+        image = jnp.pad(columns.reshape(*self.shape, rank), [*padding, (0, 0)])
+        lines = jnp.stack([image, image.swapaxes(0, 1)], 1)
+        lines = jnp.pad(lines, [(0, 0), (0, 0), (1, 2), (0, 0)]).reshape(*heights.shape, -1, rank)
 
         def cross(totals: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
             @jax.checkpoint
-            def some(chunk: Any) -> Array:
-                total, (start, slope, flat) = chunk
-                position = jnp.clip(start + slope * step[1][:, None], 0, size + 1)
-                index = jnp.floor(position).astype(jnp.int32)
-                share, index = lax.optimization_barrier(
-                    (position - index.astype(dtype), index + flat * (size + 3))
-                )
-                for line, low, far in zip(step[0], index, share[..., None], strict=True):
-                    before, after = (
-                        line.at[i].get(mode="promise_in_bounds") for i in (low, low + 1)
-                    )
+            def some(chunk: tuple[Array, _Rays]) -> Array:
+                total, rays = chunk
+                for line, low, far in zip(step[0], *rays.crossings(step[1], side), strict=True):
+                    before, after = (line.at[i].get(mode=_INSIDE) for i in (low, low + 1))
                     total += before * (1 - far) + after * far
                 return total
 
             return lax.map(some, (totals, rays)), None
 
-        heights = (jnp.arange(size, dtype=dtype) - size // 2).reshape(-1, _LINES)
-        steps = lines.reshape(*heights.shape, -1, rank), heights
-        totals = lax.scan(jax.checkpoint(cross), jnp.zeros((*rays[0].shape, rank), dtype), steps)[0]
-        return totals.reshape(-1, rank)[: self.samples] / abs(major)[:, None]
+        zeros = jnp.zeros((*rays.start.shape, rank), dtype)
+        totals = lax.scan(jax.checkpoint(cross), zeros, (lines, heights))[0]
+        return totals.reshape(-1, rank)[: self.samples] * lengths
+
+    def backproject(self, scores: Scores) -> Array:
+        """Twice as fast as the transpose that JAX derives, which forms each pixel's share."""
+        dtype, rank, (side, padding) = scores.dtype, scores.shape[1], self._square
+        rays, lengths, heights = self._rays(dtype, for_backend(*_SCATTERED) // rank)
+        values = jnp.pad(scores * lengths, [(0, rays.start.size - self.samples), (0, 0)])
+
+        @jax.checkpoint
+        def cross(heights: Array) -> Array:
+            def add(sums: list, chunk: tuple[Array, _Rays]) -> tuple[list, None]:
+                values, rays = chunk
+                return [
+                    (
+                        whole.at[low].add(values, mode=_INSIDE),
+                        part.at[low].add(far * values, mode=_INSIDE),
+                    )
+                    for (whole, part), low, far in zip(
+                        sums, *rays.crossings(heights, side), strict=True
+                    )
+                ], None
+
+            zeros, chunks = (
+                jnp.zeros((2 * (side + 3), rank), dtype),
+                values.reshape(*rays.start.shape, rank),
+            )
+            sums = lax.scan(add, [(zeros, zeros)] * _LINES, (chunks, rays))[0]
+            return jnp.stack([whole - part + jnp.roll(part, 1, 0) for whole, part in sums])
+
+        lines = lax.map(cross, heights).reshape(side, 2, side + 3, rank)[:, :, 1:-2]
+        inside = tuple(slice(before, side - after) for before, after in padding)
+        return (lines[:, 0] + lines[:, 1].swapaxes(0, 1))[inside].reshape(-1, rank)
 
     def magnitudes(self, dtype: np.dtype) -> list[Any]:
         return [jnp.ones(size, dtype) for size in self.shape]

@@ -8,13 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
-from tqdm import trange
 
 from .._batches import split
 from .._inputs import as_array, as_count, as_nonnegative, float_type
 from .._jit import array_library, is_eager, jit
 from .._memory import require_memory
-from .._status import Status, announce
+from .._status import Status, announce, progress
 from ..gmlm._checks import pose
 from ..gmlm._model import GMLM
 from ..gmlm._result import GMLMFit
@@ -148,9 +147,14 @@ def mlem(
         volume = nonnegative("init", start, volume.dtype)
     iterations = as_count("iterations", iterations, 0)
     if not is_eager():
-        return lax.fori_loop(0, iterations, lambda _, volume: _iterate(parts, volume), volume)
-    for _ in trange(iterations, desc="ML-EM", delay=2, leave=False):
-        volume = jax.block_until_ready(_iterate(parts, volume))
+        return _iterate(parts, volume, iterations)
+    # Iterations in one call share their working memory, which the system is slow to hand out.
+    stretch = max(1, 2**31 // (projector.cost * math.prod(shape[2:])))
+    with progress("ML-EM", "iterations", total=iterations) as bar:
+        for done in range(0, iterations, stretch):
+            count = min(stretch, iterations - done)
+            volume = jax.block_until_ready(_iterate_eagerly(parts, volume, count))
+            bar.update(count)
     return jnp.asarray(volume)
 
 
@@ -173,8 +177,7 @@ def _prepared(
     return (part, scan[0] * real, *scan[1:], sensitivity), seen * level
 
 
-@jit()
-def _iterate(parts: Any, volume: Array) -> Array:
+def _iterate(parts: Any, volume: Array, count: int) -> Array:
     def step(volume: Array, part: Any) -> tuple[Array, None]:
         projector, counts, attenuation, background, sensitivity = part
         mean = attenuation * projector(volume) + background
@@ -182,4 +185,7 @@ def _iterate(parts: Any, volume: Array) -> Array:
         seen = sensitivity > 0
         return volume * jnp.where(seen, above / jnp.where(seen, sensitivity, 1), 1), None
 
-    return lax.scan(step, volume, parts)[0]
+    return lax.fori_loop(0, count, lambda _, volume: lax.scan(step, volume, parts)[0], volume)
+
+
+_iterate_eagerly = jit()(_iterate)

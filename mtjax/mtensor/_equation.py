@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from ._product_basis import ProductBasis
@@ -19,19 +18,15 @@ def expand(
 
     The first coefficient is the constant's, and the rest follow `terms`.
     """
-    centre, slope, scale = jax.device_get((basis.centre, basis.slope, basis.scale))
-    kinds = {index: group.basis for group in basis.groups for index in group.inputs}
+    scale, written = np.asarray(basis.scale), basis.written(names)
     # Each coefficient is uncertain in proportion to the largest term.
     table = np.append(1.0, abs(scale).astype(float))
     largest = abs(coefficients[1:].T * table[terms].prod(axis=1)).T.max(axis=0, initial=0)
-    written = {}
     sums: dict[tuple, Any] = collections.defaultdict(float)
     sizes: dict[tuple, Any] = collections.defaultdict(float)
     for factors, coefficient in zip([(), *terms.tolist()], coefficients, strict=True):
         choices, size = [], 1.0
         for index, function in (divmod(int(f) - 1, int(scale.shape[1])) for f in factors if f):
-            if index not in written:
-                written[index] = kinds[index].written(names[index], centre[index], slope[index])
             row = written[index][1][function] * float(scale[index, function])
             size /= abs(float(scale[index, function])) or 1
             choices.append([(index, atom, row[atom]) for atom in np.flatnonzero(row)])

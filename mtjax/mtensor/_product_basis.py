@@ -128,6 +128,13 @@ class ProductBasis(AbstractModule):
             sizes[list(group.inputs)] = group.basis.size
         return tuple(sizes.tolist())
 
+    def written(self, names: Sequence[str] | None = None) -> list[tuple[list[str], np.ndarray]]:
+        """`AbstractBasis.written` of each input. One that did not vary counts as unmapped."""
+        centre, slope = np.asarray(self.centre), np.where(self.slope, self.slope, 1)
+        kinds = {index: group.basis for group in self.groups for index in group.inputs}
+        names = names or [""] * len(kinds)
+        return [kinds[k].written(name, centre[k], slope[k]) for k, name in enumerate(names)]
+
     def points(self, x: Any, names: Names, *, sample: bool = False) -> Array:
         """A batch, or one sample, checked and in the basis's dtype."""
         x = as_array("x", by_name(x, names, sample=sample))

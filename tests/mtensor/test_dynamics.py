@@ -176,3 +176,23 @@ def test_a_blow_up_is_timed(solver):
 def test_bad_input(arguments, message):
     with pytest.raises(ValueError, match=message):
         fit_dynamics(POINTS, **arguments)
+
+
+@pytest.mark.parametrize(("step", "rtol"), [(0.01, 1e-3), (0.03, 1e-9)])
+def test_an_integrators_error_or_a_coarse_step_adds_no_terms(step, rtol):
+    ts = step * np.arange(1000)
+    x = solve_ivp(lambda _, x: lorenz(x), ts[[0, -1]], [-8, 7, 27], "DOP853", ts, rtol=rtol).y.T
+    terms = fit_dynamics(x, ts=ts).model.expand("xyz")
+    assert set(terms) == {"x", "y", "z", "x*y", "x*z"}
+    assert np.count_nonzero(list(terms.values())) == 7
+
+
+def test_a_weak_term_stays_if_the_data_show_it():
+    ts = 0.02 * np.arange(800)
+    x = orbit(lambda _, x: [x[1], -x[0] - x[0] ** 3 - 1e-5 * x[1]], [2, 0], ts)
+    assert_close(fit_dynamics(x, ts=ts).model.expand()["x1"][1], -1e-5, 1e-3)
+
+
+def test_noise_in_given_derivatives_leaves_the_terms_of_the_law():
+    noisy = lorenz(POINTS) + np.random.default_rng(1).normal(size=POINTS.shape)
+    assert np.count_nonzero(list(fit_dynamics(POINTS, noisy).model.expand().values())) == 7

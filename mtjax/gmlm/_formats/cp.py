@@ -70,6 +70,10 @@ class CP(AbstractFormat):
         return [(mode, "r") for mode in range(len(self.factors))]
 
     @property
+    def width(self) -> int:
+        return self.rank
+
+    @property
     def covariate_factors(self) -> tuple[Array, ...]:
         return self.factors[: self.split]
 

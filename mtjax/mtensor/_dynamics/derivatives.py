@@ -1,6 +1,6 @@
 """States and their derivatives from a sampled trajectory, by splines of degree seven."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -11,10 +11,18 @@ _FINEST, _GROWTH = 1.5, 1.2
 LEAST_SAMPLES = 4
 
 
-def _spline(ts: np.ndarray, values: np.ndarray, spacing: float) -> Any:
+class Estimate(NamedTuple):
+    states: np.ndarray
+    derivatives: np.ndarray
+    weights: np.ndarray
+    # About the error that coarse sampling leaves in each derivative; zero for a smoothed state.
+    doubts: np.ndarray
+
+
+def _spline(ts: np.ndarray, values: np.ndarray, spacing: float, degree: int = _DEGREE) -> Any:
     """The least squares spline with a knot every so many samples, which for few interpolates."""
     samples = len(ts)
-    degree, count = min(_DEGREE, samples - 1 - samples % 2), int(samples / spacing)
+    degree, count = min(degree, samples - 1 - samples % 2), int(samples / spacing)
     if spacing < _FINEST or count <= degree:
         return scipy.interpolate.make_interp_spline(ts, values, degree)
     sites = np.interp(np.linspace(0, samples - 1, count), np.arange(samples), ts)
@@ -36,9 +44,7 @@ def _spacings(ts: np.ndarray, states: np.ndarray) -> np.ndarray:
     return np.array(spacings)[np.argmin(scores, axis=0)] if scores else np.ones(states.shape[1])
 
 
-def differentiate(
-    ts: np.ndarray, states: np.ndarray, smooth: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def differentiate(ts: np.ndarray, states: np.ndarray, smooth: bool) -> Estimate:
     """The smoothed states, their derivatives, and a weight for each sample.
 
     Derivatives are smoothed far less than states. Their noise cancels from one sample to the
@@ -55,4 +61,7 @@ def differentiate(
             values[:, own] = _spline(ts, centred[:, own], spacing)(ts) + mean[own]
     inside = np.minimum(np.arange(len(ts)), np.arange(len(ts))[::-1]) + 1 - min(3, len(ts) // 10)
     width = len(ts) / 10 if spacings.max() > 1 else 1
-    return values, slopes, np.sin(np.pi / 2 * np.clip(inside / width, 0, 1)) ** 2
+    weights = np.sin(np.pi / 2 * np.clip(inside / width, 0, 1)) ** 2
+    # A spline of a higher degree moves the derivative by a third of its error, or more.
+    doubts = 3 * (slopes - _spline(ts, centred, 1, _DEGREE + 2)(ts, 1)) * (spacings == 1)
+    return Estimate(values, slopes, weights, doubts)

@@ -16,7 +16,8 @@ from .._checks import checked_solver, pose
 from .._result import MTensorFit
 from .._solvers.base import AbstractMTensorSolver
 from .._solvers.least_squares import LeastSquares
-from .._solvers.sparse import Sparse
+from .._solvers.sparse import Sparse, fit_sparse
+from .._sparse.search import Effort
 from .derivatives import LEAST_SAMPLES, differentiate
 from .model import DynamicalSystem
 
@@ -91,8 +92,9 @@ def fit_dynamics(
     shares = shares or [np.ones(len(run)) for run in runs]
     if any(one.size != run.size for one, run in zip(targets, runs, strict=False)):
         raise ValueError(f"`derivatives` must have the shape of `states`, {runs[0].shape}.")
+    errors = 0.0
     if ts is not None:
-        runs, targets, shares = _estimated(runs, _times(ts, runs), shares, smooth)
+        runs, targets, shares, errors = _estimated(runs, _times(ts, runs), shares, smooth)
     elif not targets:
         runs, targets = [run[:-1] for run in runs], [run[1:] for run in runs]
 
@@ -111,7 +113,11 @@ def fit_dynamics(
             )
     solver = checked_solver(solver or (Sparse() if is_eager() else LeastSquares()))
     problem = pose(x, joined(targets).reshape(-1, *shape), joined(shares)[:, 0], basis, solver)
-    fit = solver.solve(replace(problem, names=names))
+    problem = replace(problem, names=names)
+    if isinstance(solver, Sparse):
+        fit = fit_sparse(problem, Effort(), errors, own_units=True)
+    else:
+        fit = solver.solve(problem)
     announce(fit.status)
     return DynamicsFit(
         model=DynamicalSystem(fit.model, bool(discrete)), status=fit.status, regression=fit
@@ -183,9 +189,20 @@ def _times(ts: Any, runs: list[Data]) -> list[np.ndarray]:
 
 def _estimated(
     runs: list[Data], times: list[np.ndarray], shares: list[Data], smooth: bool
-) -> tuple[list[Data], list[Data], list[Data]]:
-    dtype, parts = float_type(*runs), []
-    for run, ts, share in zip(runs, times, shares, strict=True):
-        *both, inside = differentiate(ts, np.asarray(run, float).reshape(len(run), -1), smooth)
-        parts.append((*(array.astype(dtype) for array in both), share * inside))
-    return tuple(map(list, zip(*parts, strict=True)))  # pyright: ignore[reportReturnType]
+) -> tuple[list[Data], list[Data], list[Data], np.ndarray]:
+    """The states, derivatives and weights of each trajectory, and each derivative's RMS error."""
+    dtype, pairs = float_type(*runs), zip(runs, times, strict=True)
+    found = [
+        differentiate(ts, np.asarray(run, float).reshape(len(run), -1), smooth) for run, ts in pairs
+    ]
+    shares = [share * one.weights for share, one in zip(shares, found, strict=True)]
+    doubts, weights = (
+        np.vstack([one.doubts for one in found]),
+        np.hstack([one.weights for one in found]),
+    )
+    return (
+        [one.states.astype(dtype) for one in found],
+        [one.derivatives.astype(dtype) for one in found],
+        shares,
+        np.sqrt(weights @ doubts**2 / weights.sum()),
+    )

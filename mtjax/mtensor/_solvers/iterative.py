@@ -14,7 +14,7 @@ from ..._inputs import Data, as_count, as_nonnegative
 from ..._jit import jit
 from ..._linalg import epsilon
 from ..._modules import replace
-from ..._sharding import around_shards, row
+from ..._sharding import around_shards, mesh_of, row
 from ..._status import Status
 from ..._trainable import FROZEN
 from .._gram import Cores, excess_diagonal, gram_matvec
@@ -22,7 +22,7 @@ from .._pivoting import pivoted_cholesky
 from .._problem import Diagnostics, Problem
 from .._result import MTensorFit
 from .base import AbstractMTensorSolver
-from .explicit import solve_explicit
+from .least_squares import Ridge
 from .rows import anchor_row
 
 
@@ -33,7 +33,7 @@ class Iterative(AbstractMTensorSolver):
     A step recomputes that matrix tile by tile, in O(samples^2 * inputs * functions). `ALI`'s
     pivoted Cholesky factor of `rank` rows preconditions it, and takes most of the memory. The fit
     has converged when the residual is under `tol` times y's spread; by default 1e-9, or 1e-4 in
-    float32.
+    float32. With no more samples or features than `rank`, it solves directly.
 
     >>> x = np.random.default_rng(0).uniform(size=(200, 10))
     >>> fit = mtjax.fit_mtensor(x, x.sum(axis=1), solver=mtjax.Iterative(1e-4, rank=30))
@@ -59,8 +59,9 @@ class Iterative(AbstractMTensorSolver):
         self.rank, self.max_steps = as_count("rank", rank), as_count("max_steps", max_steps)
 
     def solve(self, problem: Problem) -> MTensorFit:
-        if problem.features <= min(problem.samples, self.rank):
-            return solve_explicit(problem, self.alpha.astype(problem.x.dtype))  # pyright: ignore[reportArgumentType]
+        whole = problem.samples <= self.rank and not mesh_of(problem)
+        if whole or problem.features <= min(problem.samples, self.rank):
+            return Ridge(self.alpha).solve(problem)
         if problem.leave_one_out:
             raise ValueError("`Iterative` has no leave-one-out error; use `Ridge` or `ALI`.")
         width = 4 * min(self.rank, problem.samples) + 6 * problem.basis.scale.size

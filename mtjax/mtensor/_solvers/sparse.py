@@ -1,21 +1,22 @@
 """An l0 fit over the fibres of the m-tensor."""
 
-from typing import final
+from typing import Any, final
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from tqdm import tqdm
 
 from ..._jit import jit, require_eager
 from ..._linalg import threads_for
 from ..._memory import require_memory
 from ..._modules import replace
+from ..._status import progress
 from .._problem import Diagnostics, Problem
 from .._result import MTensorFit
 from .._sparse.dictionary import Dictionary, as_table
 from .._sparse.search import Effort, search
+from .._sparse.units import in_own_units
 from .base import AbstractMTensorSolver
 
 
@@ -35,11 +36,14 @@ class Sparse(AbstractMTensorSolver):
     """
 
     def solve(self, problem: Problem) -> MTensorFit:
-        require_eager("`Sparse`")
         return fit_sparse(problem, Effort())
 
 
-def fit_sparse(problem: Problem, effort: Effort) -> MTensorFit:
+def fit_sparse(
+    problem: Problem, effort: Effort, errors: Any = 0.0, own_units: bool = False
+) -> MTensorFit:
+    """`errors` bound from below the RMS of an output's error, if that is smooth along the rows."""
+    require_eager("`Sparse`")
     remedy = "Use fewer samples or a lower degree."
     numbers = 8 * problem.samples * max(problem.basis.scale.size, 100)
     require_memory(8 * numbers, f"A sparse fit of {problem.samples:,} samples", remedy)
@@ -50,16 +54,21 @@ def fit_sparse(problem: Problem, effort: Effort) -> MTensorFit:
         raise ValueError("The basis overflowed on `x`; leave `domain` at its default.")
     live, eps = weights > 0, float(np.finfo(y.dtype).eps)
     dictionary = Dictionary(cores[..., live].astype(float), weights[live].astype(float), eps)
-    found, errors, loo = [], [], np.zeros(y.shape)
-    outputs = tqdm(y[live].T, desc="searching", unit=" outputs", delay=2, leave=False)
+    found, squares, loo = [], [], np.zeros(y.shape)
+    errors = np.broadcast_to(errors, y.shape[1])
+    written = [matrix for _, matrix in problem.basis.written()] if own_units else []
+    outputs = progress("searching", "outputs", y[live].T)
     with threads_for(cores.size):
         for output, column in enumerate(outputs):
             size = float(abs(column.astype(float) + offset.flat[output]).max()) or 1.0
             target = dictionary.root * column / size
-            subset = search(dictionary, target, (16 * eps) ** 2, problem.intercept, effort)
+            floor, smooth = max(16 * eps, errors[output] / size) ** 2, errors[output] > 0
+            subset = search(dictionary, target, floor, problem.intercept, effort, smooth)
+            if own_units and subset.variance() > (16 * eps) ** 2:
+                subset = in_own_units(dictionary, written, subset, offset.flat[output] / size)
             norms = np.linalg.norm(dictionary.fibres(subset.terms), axis=1)
             found.append(dict(zip(subset.terms, size * subset.amounts / norms, strict=True)))
-            errors.append(subset.error * size**2 * weights[live].mean())
+            squares.append(subset.error * size**2 * weights[live].mean())
             if problem.leave_one_out:
                 slack = 1 - (subset.inverse @ subset.fibres * subset.fibres).sum(axis=0)
                 residual = size * subset.residual / dictionary.root
@@ -67,7 +76,7 @@ def fit_sparse(problem: Problem, effort: Effort) -> MTensorFit:
 
     terms = sorted(set().union(*found) - {()}, key=lambda term: (len(term), term))
     coefficients = np.array([[one.get(term, 0) for one in found] for term in [(), *terms]])
-    arrays = [a.astype(y.dtype) for a in (coefficients, np.array(errors), loo)]
+    arrays = [a.astype(y.dtype) for a in (coefficients, np.array(squares), loo)]
     return _report(problem, (as_table(terms) + 1).astype(np.int32), *arrays)  # pyright: ignore[reportArgumentType]
 
 

@@ -43,7 +43,7 @@ class Dictionary:
         return sum(factor % self.functions for factor in term)
 
     def fibres(self, terms: Sequence[Term]) -> np.ndarray:
-        return _products(self.values, as_table(terms)) * self.root
+        return products(self.values, as_table(terms)) * self.root
 
     def neighbours(self, terms: Iterable[Term]) -> Iterator[Term]:
         """The terms with one factor dropped, or its degree changed by one."""
@@ -70,7 +70,7 @@ class Dictionary:
         size = max(1, 2**24 // max(self.probes.shape))
         for start in range(0, len(prefixes), size):
             some = prefixes[start : start + size]
-            left = _products(self.probes, some)
+            left = products(self.probes, some)
             norms = np.maximum(left**2 @ (self.root**2).astype(np.float32), 1e-20)
             scores = ((left * weighted) @ self.probes.T) ** 2 / norms[:, None] - rough
             scores -= penalty * (some % self.functions * (some >= 0)).sum(axis=1, keepdims=True)
@@ -120,7 +120,7 @@ def as_table(terms: Sequence[Term]) -> Table:
     return np.array([term + (-1,) * (order - len(term)) for term in terms], int).reshape(-1, order)
 
 
-def _products(values: np.ndarray, terms: Table) -> np.ndarray:
+def products(values: np.ndarray, terms: Table) -> np.ndarray:
     products = np.ones((len(terms), values.shape[1]), values.dtype)
     for factors in terms.T:
         np.multiply(products, values[factors], out=products, where=(factors >= 0)[:, None])

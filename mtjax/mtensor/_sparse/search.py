@@ -24,6 +24,9 @@ _ENTER, _KEEP = -6.0, 2.0
 _ROUNDS = 100
 # The highest order that is searched for when no lower term hints at it. Extension has no limit.
 _BLIND_ORDER = 6
+# Under a smooth error, a simple law that leaves the first share of y's spread ends the search, and
+# one that leaves the second is the fit to beat.
+_CLOSE, _NEAR = 2e-4, 5e-2
 
 
 class Effort(NamedTuple):
@@ -126,14 +129,32 @@ class _Search:
 
 
 def search(
-    dictionary: Dictionary, y: np.ndarray, floor: float, intercept: bool, effort: Effort
+    dictionary: Dictionary,
+    y: np.ndarray,
+    floor: float,
+    intercept: bool,
+    effort: Effort,
+    smooth: bool,
 ) -> Subset:
-    """The best subset found for `y`, which is already multiplied by the root of the weights."""
-    state, rng = _Search(dictionary, intercept), np.random.default_rng(0)
-    constant, stride = dictionary.fibres([()]), state.stride
-    subset = Subset([()], constant / np.linalg.norm(constant), np.ones((1, 1)), y, floor)
-    if (simple := state.greedy(subset)).is_exact:
+    """The best subset found for `y`, which is already multiplied by the root of the weights.
+
+    If y's error is `smooth` along the rows, t-statistics find terms in it without end.
+    """
+    state, mean = _Search(dictionary, intercept), Subset.of([()], dictionary.fibres([()]), y, floor)
+    if (simple := state.greedy(mean)).is_exact:
         return state.settle(simple)[1]
+    if not (smooth and simple.error < _NEAR**2 * mean.error):
+        return _thorough(state, mean, effort)
+    simple.floor = 4 * simple.variance()
+    simple = state.settle(simple)[1]
+    if simple.error < _CLOSE**2 * mean.error:
+        return simple
+    best = _thorough(state, mean, effort)
+    return best if best.held_out_error() < simple.held_out_error() / 2 else simple
+
+
+def _thorough(state: _Search, subset: Subset, effort: Effort) -> Subset:
+    dictionary, stride, rng = state.dictionary, state.stride, np.random.default_rng(0)
     if state.holds_singles:
         singles = [(factor,) for factor in dictionary.usable.tolist()]
         subset = state.grow(subset, singles, -np.inf, len(singles))

@@ -49,7 +49,7 @@ def _inverse(gram: np.ndarray) -> np.ndarray:
 class Subset:
     """The fit of `y` on some terms, whose `fibres` have unit norm.
 
-    `floor` is the variance of rounding error, below which a residual tells nothing.
+    `floor` is the variance of the known error in `y`, below which a residual tells nothing.
     """
 
     def __init__(
@@ -63,6 +63,12 @@ class Subset:
             self.residual = y - self.amounts @ fibres
         self.error = float(self.residual @ self.residual)
 
+    @classmethod
+    def of(cls, terms: list[Term], fibres: np.ndarray, y: np.ndarray, floor: float) -> "Subset":
+        """From fibres of any norm."""
+        fibres = fibres / np.linalg.norm(fibres, axis=1, keepdims=True)
+        return cls(terms, fibres, fibres @ fibres.T, y, floor)
+
     def variance(self, error_change: float = 0, terms_change: int = 0) -> float:
         freedom = max(len(self.y) - len(self.terms) - terms_change, 1)
         return max((self.error + error_change) / freedom, self.floor)
@@ -75,6 +81,14 @@ class Subset:
     def evidence(self) -> np.ndarray:
         """The squared t-statistic of each term."""
         return self.amounts**2 / self.inverse.diagonal() / self.variance()
+
+    def held_out_error(self) -> float:
+        """The squared error on every other tenth of the rows, in a fit to the rest."""
+        odd, error = 10 * np.arange(len(self.y)) // len(self.y) % 2 == 1, 0.0
+        for seen in (odd, ~odd):
+            amounts = np.linalg.lstsq(self.fibres[:, seen].T, self.y[seen])[0]
+            error += float(((self.y - amounts @ self.fibres)[~seen] ** 2).sum())
+        return error
 
     def grown(
         self,
@@ -120,10 +134,11 @@ class Subset:
             nonlocal rise
             margins = np.fmin(changes / variances[-1] - thresholds, np.inf)
             pick = int(margins.argmin())
-            if margins[pick] > _BEYOND_DOUBT:
+            variance = self.variance(rise + changes[pick], -len(variances))
+            if margins[pick] > _BEYOND_DOUBT and not variance <= self.floor:
                 return None
             rise += changes[pick]
-            variances.append(self.variance(rise, -len(variances)))
+            variances.append(variance)
             return pick
 
         return _eliminate(self.inverse, self.amounts, choose, max(most, 0)), np.array(variances)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Int
 
-from ..._inputs import as_array, cast, finite, require, require_nonnegative
+from ..._inputs import as_array, cast, filled, finite, require, require_nonnegative
 from ..._jit import array_library, is_concrete, is_eager, jit
 from ..._modules import replace
 from ..._status import AbstractFit, Status
@@ -62,10 +62,9 @@ class StreamFit(AbstractFit):
         y, weights = cast("y", y, dtype), cast("weights", weights, dtype)
         if sample:
             return _with_one(self, Samples(x[None], y.reshape(1, -1), weights.reshape(1)))
-        xp, size = array_library(x, y, weights), max(2 * kept.samples, 256)
+        xp, size = array_library(x, y, weights), _batch_size(kept.samples)
         arrays = x, y.reshape(len(x), kept.offset.size), xp.broadcast_to(weights, batch)
-        padded = (xp.pad(a, [(0, -len(a) % size)] + [(0, 0)] * (a.ndim - 1)) for a in arrays)
-        chunks = Samples(*(a.reshape(-1, size, *a.shape[1:]) for a in padded))
+        chunks = Samples(*(filled(a, size).reshape(-1, size, *a.shape[1:]) for a in arrays))
         if not is_eager():
             return lax.scan(lambda fit, chunk: (_with_many(fit, chunk), None), self, chunks)[0]
         for chunk in zip(*chunks, strict=True):
@@ -101,7 +100,8 @@ def fit_stream(
     problem = pose(x, y, weights, basis, solver)
     capacity = min(solver.max_rows, problem.features)
     problem.require_memory(30 * capacity**2, "Lower `max_rows`.")
-    fit = _begin(problem, group_inputs(basis, problem.x.shape[1]), solver.tol, capacity)
+    groups, size = group_inputs(basis, problem.x.shape[1]), _batch_size(capacity)
+    fit = _with_many(*_begin(problem, groups, solver.tol, capacity, max(size, problem.samples)))
     if is_concrete(fit) and not (used := np.any(fit.memory.kept.basis.scale, axis=1)).all():
         raise ValueError(
             f"Input {used.argmin()} does not vary in the first samples; give the basis a `domain`."
@@ -109,8 +109,15 @@ def fit_stream(
     return fit
 
 
-@jit("capacity")
-def _begin(problem: Problem, groups: Any, tol: Any, capacity: int) -> StreamFit:
+def _batch_size(capacity: int) -> int:
+    return max(2 * capacity, 256)
+
+
+@jit("capacity", "size")
+def _begin(
+    problem: Problem, groups: Any, tol: Any, capacity: int, size: int
+) -> tuple[StreamFit, Samples]:
+    """An empty fit, and its first samples filled up to `size`, as `update` would pass them."""
     # The corners of a given domain stand in for the samples to come.
     x, weights = (
         jnp.vstack([problem.x, problem.basis.box]),
@@ -118,9 +125,10 @@ def _begin(problem: Problem, groups: Any, tol: Any, capacity: int) -> StreamFit:
     )
     problem = replace(problem, basis=ProductBasis.from_data(groups, x, weights))
 
-    memory = merged(empty(problem, tol, capacity), Samples(problem.x, problem.y, problem.weights))
     status = Status.where(problem.valid, Status.success, Status.invalid_input)
-    return StreamFit(_checked(status, memory), (problem.weights > 0).sum(dtype=jnp.int32), memory)
+    first = problem.x, problem.y + problem.offset.ravel(), problem.weights
+    fit = StreamFit(status, jnp.zeros((), jnp.int32), empty(problem, tol, capacity))
+    return fit, Samples(*(filled(array, size) for array in first))
 
 
 def _checked(status: Status, memory: Memory) -> Status:

@@ -139,7 +139,7 @@ def empty(problem: Problem, tol: Any, capacity: int) -> Memory:
 
     kept, zero = replace(problem, **none(capacity)._asdict()), jnp.zeros((), jnp.int32)
     nothing, past = jnp.zeros((capacity, capacity), x.dtype), none(_RESERVOIR * capacity)
-    span = Span(jnp.full(capacity, -1), kept.basis(kept.x), nothing, kept.weights)
+    span = Span(jnp.full(capacity, -1, jnp.int32), kept.basis(kept.x), nothing, kept.weights)
     waiting = none(max(capacity // 4, 4))
     reservoir, tol = Reservoir(past, past.weights - 1, zero), jnp.asarray(tol, x.dtype)
     return Memory(kept, span, reservoir, nothing, kept.y, nothing, kept.y, waiting, zero, tol)

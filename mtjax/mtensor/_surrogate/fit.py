@@ -8,13 +8,12 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
-from tqdm import tqdm
 
 from ..._batches import in_batches
-from ..._inputs import as_array, as_nonnegative
+from ..._inputs import as_array, as_nonnegative, normal_reach
 from ..._jit import require_eager
 from ..._modules import replace
-from ..._status import AbstractFit, Status, announce
+from ..._status import AbstractFit, Status, announce, progress
 from .._bases.base import AbstractBasis, Domain, Points
 from .._bases.polynomials import Legendre
 from .._bases.waves import Fourier
@@ -70,6 +69,13 @@ class SurrogateFit(AbstractFit):
         """The standard deviation of a new observation; with `noise=False`, of the function."""
         return _deviations(self.model, self.spread, x, noise)
 
+    def predict_interval(
+        self, x: ArrayLike, *, level: float = 0.95, noise: bool = True
+    ) -> tuple[Float[Array, "samples *outputs"], Float[Array, "samples *outputs"]]:
+        """The low and high ends for a new observation; with `noise=False`, for the function."""
+        mean, reach = self.model.predict(x), normal_reach(level) * self.predict_std(x, noise=noise)
+        return mean - reach, mean + reach
+
     def _facts(self) -> tuple[str, dict[str, object]]:
         errors = (np.asarray(a).ravel()[:8] for a in (self.estimated_error, self.relative_error))
         rmse, relative = (", ".join(f"{value:.3g}" for value in values) for values in errors)
@@ -120,7 +126,7 @@ def fit_surrogate(
     inputs = max(math.prod(as_array("x", x).shape[1:]), 1)
     degree = 16 if inputs <= 4 else max(4, min(10, 600 // inputs))
     smooth = pose(x, y, weights, Legendre(degree, domain=domain))
-    with tqdm(desc="choosing a surrogate", unit=" stages", delay=2, leave=False) as bar:
+    with progress("choosing a surrogate", "stages") as bar:
         choice = Choice(
             smooth, lambda: pose(x, y, weights, Fourier(degree, domain=domain)), bar.update
         )
