@@ -26,7 +26,7 @@ def chunk_size(width: int) -> int:
 def padded_samples(weights: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
     """The arrays and then the weights, filled up at weight zero to one of few sizes."""
     step = 2 ** max(len(weights).bit_length() - 4, 5)
-    return [*(filled(array, step, "edge") for array in arrays), filled(weights, step)]
+    return [*(filled(array, step, repeat=True) for array in arrays), filled(weights, step)]
 
 
 def split(tree: PyTree, size: int) -> PyTree:
@@ -34,7 +34,7 @@ def split(tree: PyTree, size: int) -> PyTree:
 
     def cut(array: Array) -> Array:
         count = -(-len(array) // size)
-        return filled(array, count, "edge").reshape(
+        return filled(array, count, repeat=True).reshape(
             count, -(-len(array) // count), *array.shape[1:]
         )
 

@@ -111,10 +111,14 @@ def finite(array: Data) -> Data:
     return array_library(array).isfinite(array)
 
 
-def filled(array: Any, step: int, mode: str = "constant") -> Any:
-    """Padded along its first axis to a multiple of `step`."""
-    padding = [(0, -len(array) % step)] + [(0, 0)] * (array.ndim - 1)
-    return (np if isinstance(array, np.ndarray) else jnp).pad(array, padding, mode)  # pyright: ignore
+def filled(array: Any, step: int, *, axis: int = 0, repeat: bool = False) -> Any:
+    """Made a multiple of `step` long, with zeros or by a `repeat` of its last row."""
+    xp, shape = np if isinstance(array, np.ndarray) else jnp, list(array.shape)
+    shape[axis] = -shape[axis] % step
+    if shape[axis] == 0:
+        return array
+    filler = array[-1:] if repeat else xp.zeros((), array.dtype)
+    return xp.concatenate([array, xp.broadcast_to(filler, shape)], axis)
 
 
 def _place(name: str, index: tuple[int, ...]) -> str:

@@ -59,3 +59,19 @@ def test_a_tensor_fit_ignores_units_and_order_and_never_worsens(format):
         )
         moved = mtjax.fit_totr(other[rows], (y[rows] + 1e3) * size, 2, tol=1e-13, **TENSORS[format])
         assert_close(moved.model.predict(other) / size - 1e3, dense, 1e-3)
+
+
+@pytest.mark.parametrize("solver", [mtjax.Sparse(), mtjax.ALI(tol=0.1)])
+def test_folds_share_their_programs_whatever_the_solver_keeps(solver, compilations):
+    rng, sizes = np.random.default_rng(0), set()
+    x = rng.uniform(size=(200, 6))
+    y = np.exp(x[:, 0] * x[:, 1]) + abs(x[:, 2] - 0.3) + 0.02 * rng.normal(size=200)
+    for fold in range(5):
+        held = np.arange(200) % 5 == fold
+        fit = mtjax.fit_mtensor(x[~held], y[~held], solver=solver)
+        assert np.std(np.asarray(fit.model.predict(x[held])) - y[held]) < 0.5 * y.std()
+        sizes.add(int(fit.rank))
+        if fold == 0:
+            compilations.clear()
+    assert len(sizes) > 1
+    assert compilations == []

@@ -63,7 +63,7 @@ def fit_gmlm_batches(
     data: Any,
     rank: Any,
     *,
-    family: Any = "gaussian",
+    family: Any = None,
     link: Any = None,
     format: str = "cp",
     intercept: bool = True,
@@ -80,7 +80,7 @@ def fit_gmlm_batches(
             function that returns one. A dict in place of `(x, y)` can add "weights", "offset"
             and "mask". An iterator's batches are kept in a temporary folder until the fit ends.
         rank: Of B. The other arguments are those of `fit_gmlm`, too.
-        nonnegative: Fit `fit_ptotr`'s model, whatever `family` and `link` say.
+        nonnegative: Fit `fit_ptotr`'s model. Otherwise the default `family` is Gaussian.
 
     >>> rng = np.random.default_rng(0)
     >>> batches = ((x, x @ [1, 2] + rng.normal(size=500)) for x in rng.normal(size=(20, 500, 2)))
@@ -88,7 +88,9 @@ def fit_gmlm_batches(
     [1.0, 2.0]
     """
     max_steps, tol = as_count("max_steps", max_steps), float(as_nonnegative("tol", tol))
-    family, link = ("poisson", "identity") if nonnegative else (family, link)
+    if nonnegative and (family not in (None, "poisson") or link not in (None, "identity")):
+        raise ValueError("`nonnegative` fits Poisson counts with the identity link, and no other.")
+    family, link = ("poisson", "identity") if nonnegative else (family or "gaussian", link)
     options = {"format": format, "intercept": intercept, "ridge": ridge, "smoothness": smoothness}
 
     def posed(batch: Batch, family: Any) -> AbstractProblem:

@@ -73,6 +73,7 @@ def nested_test(
             statistic, freedom, float(scipy.special.chdtrc(freedom, statistic)), *fits
         )
 
+    data.pop("mask", None)  # the fits ignore what is drawn there
     if "family" in data:
         model = model.with_family(data.pop("family").for_response(y))
     keys = jax.random.split(jax.random.key(0) if key is None else key, resamples)

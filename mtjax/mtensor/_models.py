@@ -3,7 +3,7 @@
 import abc
 import math
 from collections.abc import Sequence
-from typing import Any, final
+from typing import Any, Self, final
 
 import equinox as eqx
 import jax
@@ -12,8 +12,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._batches import in_batches
-from .._inputs import Names
-from .._jit import is_concrete, jit
+from .._inputs import Names, filled
+from .._jit import is_concrete, is_eager, jit
 from .._modules import AbstractModule, replace
 from .._sharding import any_mesh
 from .._trainable import FROZEN
@@ -22,6 +22,9 @@ from ._equation import equations, expand
 from ._format import MTensor, as_index
 from ._gram import Cores, gram_matvec
 from ._product_basis import ProductBasis
+
+# `padded` fills up to multiples of these.
+_ROWS, _FACTORS = 32, 4
 
 
 class AbstractMTensorModel(AbstractModule):
@@ -50,6 +53,10 @@ class AbstractMTensorModel(AbstractModule):
     def _coefficient(self, index: Int[Array, " inputs"]) -> Float[Array, "*outputs"]:
         """An entry of C other than the first."""
 
+    @abc.abstractmethod
+    def padded(self) -> Self:
+        """The same function with more rows or terms, so that similar fits share a compilation."""
+
     @property
     def _width(self) -> int:
         """The working memory of one sample, in numbers."""
@@ -77,7 +84,8 @@ class AbstractMTensorModel(AbstractModule):
     @any_mesh(per_sample=True)
     def predict(self, x: ArrayLike) -> Float[Array, "samples *outputs"]:
         """Predict a batch, in bounded memory."""
-        return in_batches(_predict, self, self.basis.points(x, self.names), self._width)
+        model = self.padded() if is_eager() else self
+        return in_batches(_predict, model, self.basis.points(x, self.names), model._width)
 
     def coefficient(self, index: Sequence[int] | Array) -> Float[Array, "*outputs"]:
         """One entry of C, without forming C.
@@ -87,6 +95,11 @@ class AbstractMTensorModel(AbstractModule):
         """
         index = as_index(index, self.basis.sizes)
         return jnp.where(jnp.any(index > 0), self._coefficient(index), self.intercept)
+
+
+def _can_pad(*arrays: Array) -> bool:
+    """Whether a copy on the host is possible, and quick."""
+    return sum(array.size for array in arrays) <= 2**18 and is_concrete(arrays)
 
 
 def _predict(model: AbstractMTensorModel, x: Points) -> Array:
@@ -123,6 +136,12 @@ class KernelModel(AbstractMTensorModel):
 
     def products(self) -> list[tuple[ProductBasis, Cores, Array]]:
         return [(self.basis, self.mtensor.stacked, self.z)]
+
+    def padded(self) -> "KernelModel":
+        if len(self.z) % _ROWS == 0 or not _can_pad(self.rows, self.z):
+            return self
+        rows, z = (filled(np.asarray(self.rows), _ROWS, axis=-1), filled(np.asarray(self.z), _ROWS))
+        return replace(self, rows=rows, z=z)
 
     def _variation(self, x: Points) -> Array:
         return gram_matvec(self.basis(x), self.rows, self.z, excess=True)
@@ -177,6 +196,14 @@ class TermModel(AbstractMTensorModel):
         index[which, rows] = function + 1
         factors: Any = index[:, None] == np.arange(functions + 1)[:, None]
         return [(self.basis, factors, self.coefficients)]
+
+    def padded(self) -> "TermModel":
+        if not _can_pad(self.terms, self.coefficients):
+            return self
+        terms, coefficients = (
+            filled(np.asarray(a), _ROWS) for a in (self.terms, self.coefficients)
+        )
+        return replace(self, terms=filled(terms, _FACTORS, axis=1), coefficients=coefficients)
 
     def _variation(self, x: Points) -> Array:
         return jnp.tensordot(term_values(self.basis(x), self.terms), self.coefficients, (0, 0))
@@ -241,6 +268,9 @@ class SumModel(AbstractMTensorModel):
 
     def products(self) -> list[tuple[ProductBasis, Cores, Array]]:
         return self.terms.products() + self.kernel.products()
+
+    def padded(self) -> "SumModel":
+        return replace(self, terms=self.terms.padded(), kernel=self.kernel.padded())
 
     def _variation(self, x: Points) -> Array:
         return self.terms._variation(x) + self.kernel._variation(x)

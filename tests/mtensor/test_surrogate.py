@@ -57,7 +57,9 @@ def test_kinks_levels_and_noise_get_honest_error_bars():
     errors = fit.model.predict(new) - observed
     assert 0.7 < fit.estimated_error / errors.std() < 1.4
     assert errors.std() < 0.25
-    assert 0.88 < np.mean(abs(errors) < 1.96 * fit.predict_std(new)) < 0.99
+    low, high = fit.predict_interval(new)
+    assert 0.88 < np.mean((low < observed) & (observed < high)) < 0.99
+    assert_close(high - low, 2 * 1.959964 * fit.predict_std(new), 1e-6)
     assert (fit.predict_std(new, noise=False) < fit.predict_std(new)).all()
     assert (fit.predict_std(new[:9] + np.array([4 * np.pi, 0, 0])) > 1).all()  # far outside
     scaled = fit_surrogate(x * [1e-8, 1, 1e8], 1e6 + 1e3 * y)

@@ -76,8 +76,12 @@ def fit_sparse(
 
     terms = sorted(set().union(*found) - {()}, key=lambda term: (len(term), term))
     coefficients = np.array([[one.get(term, 0) for one in found] for term in [(), *terms]])
-    arrays = [a.astype(y.dtype) for a in (coefficients, np.array(squares), loo)]
-    return _report(problem, (as_table(terms) + 1).astype(np.int32), *arrays)  # pyright: ignore[reportArgumentType]
+    coefficients, squares, loo = (np.asarray(a, y.dtype) for a in (coefficients, squares, loo))
+    fit = _report(problem, coefficients[0], np.int32(len(coefficients)), squares, loo)
+    # Put in afterwards, since a new number of terms would compile the report anew.
+    table, shape = (as_table(terms) + 1).astype(np.int32), (len(terms), *offset.shape)
+    table, coefficients = jax.device_put((table, coefficients[1:].reshape(shape)))
+    return replace(fit, model=replace(fit.model, terms=table, coefficients=coefficients))
 
 
 @jit()
@@ -86,12 +90,10 @@ def _unscaled(problem: Problem) -> Array:
 
 
 @jit()
-def _report(
-    problem: Problem, terms: Array, coefficients: Array, errors: Array, loo: Array
-) -> MTensorFit:
+def _report(problem: Problem, constant: Any, rank: Any, errors: Any, loo: Any) -> MTensorFit:
     """Scales mean nothing to this fit, and their products could underflow, so they become 1."""
     used = (problem.basis.scale != 0).astype(problem.x.dtype)
     problem = replace(problem, basis=replace(problem.basis, scale=used))
-    model = problem.term_model(coefficients[0], terms, coefficients[1:])
-    rank, loo_residuals = jnp.asarray(len(coefficients)), loo if problem.leave_one_out else None
+    model = problem.term_model(constant, jnp.zeros((0, 1), jnp.int32), problem.y[:0])
+    loo_residuals = loo if problem.leave_one_out else None
     return problem.report(model, Diagnostics(jnp.array(True), rank, errors, loo_residuals), None)

@@ -63,7 +63,7 @@ class SparseForm(AbstractForm):
         self.tick()
         assert isinstance(fit.model, TermModel)
         description = f"{len(fit.model.terms)} terms from {_kind(problem)}"
-        return Fitted(fit.model, term_spread(problem, fit.model, fit.mse), description)
+        return Fitted(fit.model, term_spread(problem, fit.model.padded(), fit.mse), description)
 
 
 class MeanForm(AbstractForm):

@@ -15,7 +15,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, Float
 
 from ..._jit import jit, precise
-from ..._linalg import crossproduct
+from ..._linalg import crossproduct, epsilon
 from .._bases.base import Points
 from .._bases.waves import Fourier
 from .._gram import Cores, excess_diagonal, gram
@@ -135,7 +135,9 @@ def term_spread(problem: Problem, model: TermModel, mse: Array) -> TermSpread:
     terms, count = jnp.pad(model.terms, [(1, 0), (0, 0)]), (problem.weights > 0).sum()
     values = term_values(model.basis(problem.x), terms)
     normal = (values * problem.weights) @ values.T
-    normal += jnp.diag(jnp.diag(normal)) * (len(terms) * jnp.finfo(normal.dtype).eps)
+    # The terms that only pad the model repeat the constant, and are held at zero.
+    eps, padding = epsilon(normal), ~terms.any(axis=1) & (jnp.arange(len(terms)) > 0)
+    normal += jnp.diag(jnp.diag(normal) * jnp.where(padding, 1 / eps, len(terms) * eps))
     used = 1 + (model.coefficients != 0).sum(axis=0).ravel()
     variance = mse.ravel() * problem.weights.sum() / jnp.maximum(count - used, 1)
     return TermSpread(
