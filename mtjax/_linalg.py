@@ -2,12 +2,10 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import threadpoolctl
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -16,19 +14,6 @@ from ._jit import precise
 
 def epsilon(array: Array) -> float:
     return float(jnp.finfo(array.dtype).eps)
-
-
-@functools.cache
-def _thread_pools() -> threadpoolctl.ThreadpoolController:
-    """Finding them takes milliseconds."""
-    import scipy.linalg  # noqa: F401 (it loads the BLAS that XLA calls too)
-
-    return threadpoolctl.ThreadpoolController()
-
-
-def threads_for(entries: int) -> AbstractContextManager:
-    """Keep BLAS to one thread on small matrices, where its idle threads spin and slow the rest."""
-    return _thread_pools().limit(limits=1 if entries <= 2**20 else None, user_api="blas")
 
 
 def crossproduct(a: Float[Array, "n p"], b: Float[Array, "n q"]) -> Float[Array, "p q"]:

@@ -1,6 +1,5 @@
 """What mtjax adds to equinox's modules."""
 
-import copy
 import dataclasses
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -20,10 +19,9 @@ _PASSED_AROUND = frozenset(
 
 def replace(module: Module, **fields: Any) -> Module:
     """A copy with other values for some fields, static ones too, without calling `__init__`."""
-    module = copy.copy(module)
-    for name, value in fields.items():
-        object.__setattr__(module, name, value)
-    return module
+    changed = object.__new__(type(module))
+    vars(changed).update(vars(module), **fields)
+    return changed
 
 
 def brief(value: Any) -> str:

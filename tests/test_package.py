@@ -1,5 +1,6 @@
 """Promises about the package as a whole."""
 
+import concurrent.futures
 import re
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sys
 import jax
 import numpy as np
 import pytest
+import threadpoolctl
 from planted import planted
 
 import mtjax
@@ -103,3 +105,12 @@ def test_a_fit_past_a_memory_cap_is_refused():
             mtjax.fit_mtensor(x, x[:, 0])
     """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_fits_in_several_threads_leave_blas_as_it_was():
+    mtjax.fit_totr(X, Y, 1)
+    before = threadpoolctl.threadpool_info()
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        fits = list(pool.map(lambda _: mtjax.fit_totr(X, Y, 1), range(12)))
+    assert len({float(fit.deviance) for fit in fits}) == 1
+    assert threadpoolctl.threadpool_info() == before

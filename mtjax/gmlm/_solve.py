@@ -8,6 +8,7 @@ import numpy as np
 from .._inputs import as_count, as_nonnegative, cast, in_dtype
 from .._jit import constant, is_eager
 from .._modules import replace
+from .._threads import threads_for
 from ._checks import is_valid
 from ._conditioning import centred, degrees_of_freedom, plain_least_squares
 from ._covariates.dense import DenseCovariates
@@ -53,6 +54,12 @@ def _default_solver(problem: AbstractProblem) -> AbstractGMLMSolver:
 
 
 def solve(problem: AbstractProblem, settings: Settings) -> GMLMFit:
+    block = max(array.size for array in problem.template.parameters.arrays)
+    with threads_for(max(block**2, problem.covariates.cost // 16)):
+        return _solve(problem, settings)
+
+
+def _solve(problem: AbstractProblem, settings: Settings) -> GMLMFit:
     solver, max_steps, tol, init, starts, key, inference = settings
     solver = _default_solver(problem) if solver is None else solver
     if not isinstance(solver, AbstractGMLMSolver):

@@ -1,10 +1,10 @@
 """A phantom, and noisy scans."""
 
-import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._inputs import as_array, as_count, require_nonnegative
+from ..gmlm._families.poisson_draws import poisson
 from ._projector import Projector
 from ._scan import correction
 
@@ -59,4 +59,4 @@ def simulate_scan(
         mean *= correction("attenuation", attenuation, projector, mean.shape, mean.dtype)
     if background is not None:
         mean += correction("background", background, projector, mean.shape, mean.dtype)
-    return jax.random.poisson(key, mean).astype(mean.dtype)
+    return poisson(key, mean)

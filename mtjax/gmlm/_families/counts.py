@@ -14,6 +14,7 @@ from ..._trainable import FROZEN
 from .._links import AbstractLink, Log
 from .base import LEAST_CURVATURE, AbstractFamily, poisson_saturated, safe_log
 from .continuous import Gamma
+from .poisson_draws import poisson
 
 _LEAST_LOG_ALPHA = -25.0
 
@@ -43,7 +44,7 @@ class Poisson(_AbstractCount):
         return mean
 
     def sample(self, key: PRNGKeyArray, mean: Array, dispersion: Array) -> Array:
-        return jax.random.poisson(key, mean).astype(mean.dtype)
+        return poisson(key, mean)
 
     def saturated(self, y: Array, dispersion: Array) -> Array:
         return poisson_saturated(y)

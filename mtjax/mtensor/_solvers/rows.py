@@ -8,6 +8,7 @@ from jaxtyping import Array, ArrayLike
 from ..._jit import is_concrete, is_eager, jit
 from ..._modules import replace
 from ..._sharding import row
+from ..._threads import threads_for
 from .._gram import gram
 from .._pivoting import Pivots, pivoted_cholesky
 from .._problem import Problem
@@ -29,7 +30,8 @@ def fit_independent_rows(
             pool * (capacity + 3 * problem.basis.scale.size) + 6 * capacity**2,
             f"That is for {capacity:,} rows; use `mtjax.ALI` with a smaller `max_rows`.",
         )
-        fit = _fit(problem, tol, capacity, alpha)
+        with threads_for(capacity**2):
+            fit = jax.block_until_ready(_fit(problem, tol, capacity, alpha))
         if max_rows is None and not is_concrete(fit.rank):
             raise ValueError("To be traced by jit or vmap, `ALI` needs `max_rows`.")
         if capacity == limit or int(fit.rank) < capacity:

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Array
 
 from ..._jit import jit, require_eager
-from ..._linalg import threads_for
 from ..._memory import require_memory
 from ..._modules import replace
 from ..._status import progress
+from ..._threads import threads_for
 from .._problem import Diagnostics, Problem
 from .._result import MTensorFit
 from .._sparse.dictionary import Dictionary, as_table

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, final
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -13,6 +14,7 @@ from ..._inputs import as_array, cast, filled, finite, require, require_nonnegat
 from ..._jit import array_library, is_concrete, is_eager, jit
 from ..._modules import replace
 from ..._status import AbstractFit, Status
+from ..._threads import threads_for
 from ..._trainable import FROZEN
 from .._bases.base import AbstractBasis
 from .._bases.polynomials import Legendre
@@ -67,9 +69,10 @@ class StreamFit(AbstractFit):
         chunks = Samples(*(filled(a, size).reshape(-1, size, *a.shape[1:]) for a in arrays))
         if not is_eager():
             return lax.scan(lambda fit, chunk: (_with_many(fit, chunk), None), self, chunks)[0]
-        for chunk in zip(*chunks, strict=True):
-            self = _with_many(self, Samples(*chunk))
-        return self
+        with threads_for(kept.samples**2):
+            for chunk in zip(*chunks, strict=True):
+                self = _with_many(self, Samples(*chunk))
+            return jax.block_until_ready(self)
 
     def _facts(self) -> tuple[str, dict[str, object]]:
         rows = f"{self.rank} of at most {self.memory.kept.samples}"
@@ -101,7 +104,9 @@ def fit_stream(
     capacity = min(solver.max_rows, problem.features)
     problem.require_memory(30 * capacity**2, "Lower `max_rows`.")
     groups, size = group_inputs(basis, problem.x.shape[1]), _batch_size(capacity)
-    fit = _with_many(*_begin(problem, groups, solver.tol, capacity, max(size, problem.samples)))
+    begun = _begin(problem, groups, solver.tol, capacity, max(size, problem.samples))
+    with threads_for(capacity**2):
+        fit = jax.block_until_ready(_with_many(*begun))
     if is_concrete(fit) and not (used := np.any(fit.memory.kept.basis.scale, axis=1)).all():
         raise ValueError(
             f"Input {used.argmin()} does not vary in the first samples; give the basis a `domain`."

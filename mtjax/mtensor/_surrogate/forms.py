@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ..._linalg import threads_for
 from ..._modules import replace
+from ..._threads import threads_for
 from .._bases.waves import Fourier
 from .._models import AbstractMTensorModel, SumModel, TermModel
 from .._problem import Problem
