@@ -1,5 +1,7 @@
 """Tests and docstring examples run in float64, unless they ask for both precisions."""
 
+import gc
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -9,8 +11,9 @@ import pytest
 import mtjax
 
 jax.config.update("jax_enable_x64", True)
-# The tests are small, and spend their time compiling.
+# The tests are small, and spend their time compiling and collecting what tracing leaves.
 jax.config.update("jax_disable_most_optimizations", True)
+gc.set_threshold(200_000, 50, 1000)
 
 
 @pytest.fixture(autouse=True)
