@@ -10,6 +10,7 @@ from jaxtyping import Array, PyTree
 
 from ._inputs import Data, filled
 from ._jit import is_concrete, is_eager, jit
+from ._memory import require_memory
 from ._sharding import map_shards
 
 Model = TypeVar("Model")
@@ -86,5 +87,9 @@ def in_batches(
             # Repeating the last sample pads with input that is known to be valid.
             rows = np.minimum(np.arange(start, start + size), samples - 1)
         pieces.append(_apply(function, model, jax.tree.map(lambda a, r=rows: a[r], batch), size))
+        if start == 0:
+            # The pieces, their join and its copy on the device are held at once.
+            total = 3 * samples * pieces[0].nbytes // size
+            require_memory(total, "The prediction", "Predict fewer samples at a time.")
         start += size
     return jax.device_put(np.concatenate(pieces)[:samples])

@@ -221,12 +221,12 @@ class GMLM(AbstractModule):
         """`function((model, extra), (covariates, offset))`, holding `copies` of a response."""
         x, tensor = self._covariates(x), self.parameters
         batch = x, self._offset(offset, x.samples)
-        if not isinstance(x, DenseCovariates):
-            size = x.samples * math.prod(tensor.response_shape) * copies * self.dtype.itemsize
-            require_memory(size, "The prediction", "Predict fewer samples at a time.")
+        dense, entries = isinstance(x, DenseCovariates), copies * math.prod(tensor.response_shape)
+        size = (1 if dense else x.samples) * entries * self.dtype.itemsize
+        require_memory(size, "The prediction", "Predict fewer samples or entries at a time.")
+        if not dense:
             return _whole(function, (self, extra), batch)
-        width = math.prod(x.shape) + copies * math.prod(tensor.response_shape)
-        return in_batches(function, (self, extra), batch, width)
+        return in_batches(function, (self, extra), batch, math.prod(x.shape) + entries)
 
     def sample(
         self,

@@ -116,7 +116,7 @@ class GMLMFit(AbstractFit):
         settings = self._uncertainty(), (1 - level) / 2, reach
         function, copies = (response_interval if noise else mean_interval), 1
         if noise and not isinstance(family, AbstractNormal):
-            function, copies = simulated_interval, 4 * DRAWS
+            function, copies = simulated_interval, 16 * DRAWS
         ends = jax.device_get(self.model.over_batch(function, x, offset, settings, copies))
         return jnp.asarray(ends[..., 0]), jnp.asarray(ends[..., 1])
 

@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from .._batches import split
 from .._inputs import as_array, as_count, as_parameter, as_shape, cast, finite, float_type, require
 from .._jit import for_backend, jit
+from .._memory import require_memory
 from .._trainable import FROZEN
 from ..gmlm._covariates.base import AbstractCovariates, Scores, Shape
 
@@ -144,6 +145,11 @@ class Projector(AbstractCovariates):
         side = max(self.shape) + -max(self.shape) % _LINES
         return side, [(side // 2 - n // 2, side - side // 2 - n + n // 2) for n in self.shape]
 
+    def _require_memory(self, columns: Array) -> None:
+        images = columns.shape[1]
+        size = (4 * self._square[0] ** 2 + 3 * self.samples) * images * columns.dtype.itemsize
+        require_memory(size, f"Projecting {images:,} images", "Take fewer, or lower the rank.")
+
     def _rays(self, dtype: np.dtype, chunk: int) -> tuple[_Rays, Float[Array, "bins 1"], Array]:
         """The rays in chunks; the length of each across one line; and each step's heights."""
         side = self._square[0]
@@ -157,6 +163,7 @@ class Projector(AbstractCovariates):
 
     def project(self, columns: Array) -> Scores:
         dtype, rank, (side, padding) = columns.dtype, columns.shape[1], self._square
+        self._require_memory(columns)
         rays, lengths, heights = self._rays(dtype, for_backend(*_GATHERED) // rank)
         image = jnp.pad(columns.reshape(*self.shape, rank), [*padding, (0, 0)])
         lines = jnp.stack([image, image.swapaxes(0, 1)], 1)
@@ -180,6 +187,7 @@ class Projector(AbstractCovariates):
     def backproject(self, scores: Scores) -> Array:
         """Twice as fast as the transpose that JAX derives, which forms each pixel's share."""
         dtype, rank, (side, padding) = scores.dtype, scores.shape[1], self._square
+        self._require_memory(scores)
         rays, lengths, heights = self._rays(dtype, for_backend(*_SCATTERED) // rank)
         values = jnp.pad(scores * lengths, [(0, rays.start.size - self.samples), (0, 0)])
 

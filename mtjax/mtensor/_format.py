@@ -79,7 +79,10 @@ class MTensor(AbstractModule):
             raise ValueError(f"`x` must have shape (samples, inputs), not {points.shape}.")
         require("x", points, finite(points), "the points must be finite")
         groups = group_inputs(basis, points.shape[1])
-        settled, cores = _evaluate(groups, cast("x", points, float_type(points)))
+        points = cast("x", points, float_type(points))
+        size = 2 * points.nbytes * max(group.basis.size for group in groups)
+        require_memory(size, "The m-tensor", "Take fewer points at a time.")
+        settled, cores = _evaluate(groups, points)
         return cls.with_constant(cores, settled.sizes)
 
     @property

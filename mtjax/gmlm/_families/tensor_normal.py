@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from ..._inputs import by_keyword
 from ..._jit import precise
 from ..._linalg import crossproduct
+from ..._memory import require_memory
 from ..._modules import replace
 from .._covariance import ARMA, STRUCTURES, AbstractStructure, along_modes, precisions
 from .._links import AbstractLink
@@ -47,6 +48,9 @@ class TensorNormal(AbstractNormal):
                 f"whose shape is {shape}."
             )
         self.structures, self.shape = tuple(map(_structure, each)), tuple(shape)
+        longest = max((size for size, n in zip(shape, self.counts, strict=True) if n), default=0)
+        what = f"A `covariance` along a mode of size {longest:,}"
+        require_memory(160 * longest**2, what, 'Give that mode "identity".')
         self.parameters = np.zeros(sum(self.counts))  # pyright: ignore[reportAttributeAccessIssue]
 
     @property

@@ -51,14 +51,14 @@ def differentiate(ts: np.ndarray, states: np.ndarray, smooth: bool) -> Estimate:
     next, and left in, it keeps a sparse search from taking the ripples of smoothing for terms. It
     cannot cancel at the ends, so the weights taper off there.
     """
-    ts, mean = ts - ts[0], states.mean(axis=0)
-    centred, values, slopes = states - mean, states.copy(), np.empty_like(states)
-    spacings = _spacings(ts, centred) if smooth else np.ones(len(mean))
+    ts, level = ts - ts[0], np.median(states, axis=0)
+    centred, values, slopes = states - level, states.copy(), np.empty_like(states)
+    spacings = _spacings(ts, centred) if smooth else np.ones(len(level))
     for spacing in np.unique(spacings):
         own = spacings == spacing
         slopes[:, own] = _spline(ts, centred[:, own], 0.55 * spacing ** (2 / 3))(ts, 1)
         if spacing > 1:
-            values[:, own] = _spline(ts, centred[:, own], spacing)(ts) + mean[own]
+            values[:, own] = _spline(ts, centred[:, own], spacing)(ts) + level[own]
     inside = np.minimum(np.arange(len(ts)), np.arange(len(ts))[::-1]) + 1 - min(3, len(ts) // 10)
     width = len(ts) / 10 if spacings.max() > 1 else 1
     weights = np.sin(np.pi / 2 * np.clip(inside / width, 0, 1)) ** 2

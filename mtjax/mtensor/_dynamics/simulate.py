@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from ..._inputs import as_array, as_count, as_nonnegative, by_name, cast, finite, require
 from ..._jit import is_concrete, precise
+from ..._memory import require_memory
 from .model import DynamicalSystem
 
 
@@ -77,6 +78,8 @@ def simulate(
     adaptive = adaptive and isinstance(solver, diffrax.AbstractAdaptiveSolver) and len(ts) > 1
     limit = as_count("max_steps", max_steps) if adaptive and not model.discrete else None
     controls = _checked_controls(model, controls, len(ts))
+    size = 2 * x0.size * len(ts) * dtype.itemsize
+    require_memory(size, "The simulation", "Take fewer starts or times at once.")
     states, reached, tired = _simulate(
         model,
         cast("x0", x0, dtype),

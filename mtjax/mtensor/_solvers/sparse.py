@@ -77,6 +77,8 @@ def fit_sparse(
     terms = sorted(set().union(*found) - {()}, key=lambda term: (len(term), term))
     coefficients = np.array([[one.get(term, 0) for one in found] for term in [(), *terms]])
     coefficients, squares, loo = (np.asarray(a, y.dtype) for a in (coefficients, squares, loo))
+    cancels = abs(coefficients[0] + offset.ravel()) < 16 * eps * abs(offset.ravel())
+    coefficients[0, cancels] = -offset.ravel()[cancels]
     fit = _report(problem, coefficients[0], np.int32(len(coefficients)), squares, loo)
     # Put in afterwards, since a new number of terms would compile the report anew.
     table, shape = (as_table(terms) + 1).astype(np.int32), (len(terms), *offset.shape)

@@ -102,7 +102,8 @@ def fit_stream(
         raise ValueError("A stream needs a budget of rows: `solver=mtjax.ALI(max_rows=...)`.")
     problem = pose(x, y, weights, basis, solver)
     capacity = min(solver.max_rows, problem.features)
-    problem.require_memory(30 * capacity**2, "Lower `max_rows`.")
+    numbers = 30 * capacity**2 + 2 * problem.samples * (capacity + problem.basis.scale.size)
+    problem.require_memory(numbers, "Lower `max_rows`, or begin with fewer samples.")
     groups, size = group_inputs(basis, problem.x.shape[1]), _batch_size(capacity)
     begun = _begin(problem, groups, solver.tol, capacity, max(size, problem.samples))
     with threads_for(capacity**2):
