@@ -3,6 +3,9 @@
 A cell is the warm time, then the first call. Peers run in float64.
 """
 
+import statistics
+import subprocess
+import sys
 import warnings
 
 import _calls_gmlm as gmlm
@@ -76,6 +79,16 @@ def compilations():
         row(name, len(events))
 
 
+def importing():
+    script = (
+        "import time, equinox, jax, optax; start = time.perf_counter(); "
+        "import mtjax; print(time.perf_counter() - start)"
+    )
+    times = [float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(5)]
+    table("after JAX, equinox and optax", "time")
+    row("`import mtjax`", seconds(statistics.median(times)))
+
+
 if __name__ == "__main__":
     start(__doc__)
     warnings.simplefilter("ignore")
@@ -85,3 +98,4 @@ if __name__ == "__main__":
             for call in group(*sizes[large]):
                 measure(call, ", ".join(map(str, sizes[large])))
     compilations()
+    importing()

@@ -35,8 +35,8 @@ class DenseCovariates(AbstractCovariates):
     def partial(self, columns: Array, mode: int) -> Array:
         sizes, rank = modes(self.shape), columns.shape[1]
         x = self.array.reshape(self.samples, math.prod(sizes[:mode]), sizes[mode], -1)
-        if x.shape[-1] == 1:
-            # Batched over samples, since one product over the middle axis would copy x.
+        if x.shape[-1] == 1 and rank < sizes[mode]:
+            # Batched over samples: that copies the columns, where one product would copy x.
             return jnp.broadcast_to(columns.T, (self.samples, rank, x.shape[1])) @ x[..., 0]
         return jnp.einsum("nbsa,bar->nsr", x, columns.reshape(x.shape[1], -1, rank)).mT
 
