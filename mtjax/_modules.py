@@ -45,6 +45,11 @@ class AbstractModule(eqx.Module):
             # Equinox makes each bound method a pytree, which takes longer than a small kernel.
             return (eqx.Module if name in _PASSED_AROUND else object).__getattribute__(self, name)
 
+    def __hash__(self) -> int:
+        # Arrays count by identity, so that plain `jax.jit` takes a model or its method.
+        leaves, structure = jax.tree.flatten(self)
+        return hash((structure, *(id(leaf) if eqx.is_array(leaf) else leaf for leaf in leaves)))
+
     def _shown(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.repr}  # pyright: ignore[reportArgumentType]
 

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from reference import spoiled
+from reference import assert_close, spoiled
 
 import mtjax
 from mtjax import imaging
@@ -77,3 +77,12 @@ def vast(*shape):
 def test_too_large_a_result_is_refused(call):
     with pytest.raises(MemoryError, match="GB of memory"):
         call()
+
+
+def test_plain_jit_takes_a_model_and_its_methods():
+    for fit in (mtjax.fit_mtensor, lambda x, y: mtjax.fit_totr(x, y, 1)):
+        for model in (fit(X, Y).model, fit(X, -Y).model):
+            expected = np.asarray(model.predict(X))
+            assert_close(jax.jit(model)(X[0]), expected[0], 1e-9)
+            for _ in range(2):
+                assert_close(jax.jit(model.predict)(X), expected, 1e-9)
