@@ -35,9 +35,8 @@ def split(tree: PyTree, size: int) -> PyTree:
 
     def cut(array: Array) -> Array:
         count = -(-len(array) // size)
-        return filled(array, count, repeat=True).reshape(
-            count, -(-len(array) // count), *array.shape[1:]
-        )
+        array = filled(array, count, repeat=True)
+        return array.reshape(count, len(array) // count, *array.shape[1:])
 
     return jax.tree.map(cut, tree)
 

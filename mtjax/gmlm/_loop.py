@@ -116,9 +116,8 @@ def minimise(
 
     No others are, if the first converges within `swift` steps.
     """
-    work = problem.template.parameters.width * (
-        problem.covariates.cost + problem.stored + problem.size
-    )
+    numbers = problem.covariates.cost + problem.stored + problem.size
+    work = problem.template.parameters.width * numbers
     dtype, eager = problem.template.dtype, is_eager()
     xp: Any = np if eager else jnp
     race_tol = max(_RACE_TOL, 16 * float(np.finfo(dtype).eps))

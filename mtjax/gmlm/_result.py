@@ -98,9 +98,8 @@ class GMLMFit(AbstractFit):
         self, x: Any, offset: ArrayLike | None = None, *, noise: bool = True
     ) -> Float[Array, "samples *response"]:
         """The standard deviation of a new response; with `noise=False`, of the estimated mean."""
-        return self.model.over_batch(
-            standard_deviation, x, offset, (self._uncertainty(), float(noise))
-        )
+        settings = self._uncertainty(), float(noise)
+        return self.model.over_batch(standard_deviation, x, offset, settings)
 
     def predict_interval(
         self, x: Any, offset: ArrayLike | None = None, *, level: float = 0.95, noise: bool = True

@@ -185,30 +185,24 @@ class Projector(AbstractCovariates):
         return totals.reshape(-1, rank)[: self.samples] * lengths
 
     def backproject(self, scores: Scores) -> Array:
-        """Twice as fast as the transpose that JAX derives, which forms each pixel's share."""
+        """Sums each ray whole and its far part, which is quicker than the transpose JAX derives."""
         dtype, rank, (side, padding) = scores.dtype, scores.shape[1], self._square
         self._require_memory(scores)
         rays, lengths, heights = self._rays(dtype, for_backend(*_SCATTERED) // rank)
         values = jnp.pad(scores * lengths, [(0, rays.start.size - self.samples), (0, 0)])
+        chunks = values.reshape(*rays.start.shape, rank)
 
         @jax.checkpoint
         def cross(heights: Array) -> Array:
             def add(sums: list, chunk: tuple[Array, _Rays]) -> tuple[list, None]:
-                values, rays = chunk
-                return [
-                    (
-                        whole.at[low].add(values, mode=_INSIDE),
-                        part.at[low].add(far * values, mode=_INSIDE),
-                    )
-                    for (whole, part), low, far in zip(
-                        sums, *rays.crossings(heights, side), strict=True
-                    )
-                ], None
+                (values, rays), added = chunk, []
+                for line, low, far in zip(sums, *rays.crossings(heights, side), strict=True):
+                    whole = line[0].at[low].add(values, mode=_INSIDE)
+                    part = line[1].at[low].add(far * values, mode=_INSIDE)
+                    added.append((whole, part))
+                return added, None
 
-            zeros, chunks = (
-                jnp.zeros((2 * (side + 3), rank), dtype),
-                values.reshape(*rays.start.shape, rank),
-            )
+            zeros = jnp.zeros((2 * (side + 3), rank), dtype)
             sums = lax.scan(add, [(zeros, zeros)] * _LINES, (chunks, rays))[0]
             return jnp.stack([whole - part + jnp.roll(part, 1, 0) for whole, part in sums])
 

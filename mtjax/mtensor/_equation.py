@@ -1,6 +1,7 @@
 """A list of terms, written out in the user's units."""
 
 import collections
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -18,7 +19,8 @@ def expand(
 
     The first coefficient is the constant's, and the rest follow `terms`.
     """
-    scale, written = np.asarray(basis.scale), basis.written(names)
+    scale = np.asarray(basis.scale)
+    written = functools.cache(lambda index: basis.written(index, names[index]))
     # Each coefficient is uncertain in proportion to the largest term.
     table = np.append(1.0, abs(scale).astype(float))
     largest = abs(coefficients[1:].T * table[terms].prod(axis=1)).T.max(axis=0, initial=0)
@@ -27,7 +29,7 @@ def expand(
     for factors, coefficient in zip([(), *terms.tolist()], coefficients, strict=True):
         choices, size = [], 1.0
         for index, function in (divmod(int(f) - 1, int(scale.shape[1])) for f in factors if f):
-            row = written[index][1][function] * float(scale[index, function])
+            row = written(index)[1][function] * float(scale[index, function])
             size /= abs(float(scale[index, function])) or 1
             choices.append([(index, atom, row[atom]) for atom in np.flatnonzero(row)])
         for product in itertools.product(*choices):
@@ -41,7 +43,7 @@ def expand(
     for key in sorted(sums, key=lambda key: (len(key), key)):
         value = np.where(abs(sums[key]) > rounding * sizes[key], sums[key], 0)
         if value.any():
-            expanded["*".join(written[index][0][atom - 1] for index, atom in key) or "1"] = value
+            expanded["*".join(written(index)[0][atom - 1] for index, atom in key) or "1"] = value
     return expanded
 
 

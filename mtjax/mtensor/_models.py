@@ -200,10 +200,9 @@ class TermModel(AbstractMTensorModel):
     def padded(self) -> "TermModel":
         if not _can_pad(self.terms, self.coefficients):
             return self
-        terms, coefficients = (
-            filled(np.asarray(a), _ROWS) for a in (self.terms, self.coefficients)
-        )
-        return replace(self, terms=filled(terms, _FACTORS, axis=1), coefficients=coefficients)
+        terms, coefficients = np.asarray(self.terms), filled(np.asarray(self.coefficients), _ROWS)
+        terms = filled(filled(terms, _ROWS), _FACTORS, axis=1)
+        return replace(self, terms=terms, coefficients=coefficients)
 
     def _variation(self, x: Points) -> Array:
         return jnp.tensordot(term_values(self.basis(x), self.terms), self.coefficients, (0, 0))

@@ -128,12 +128,10 @@ class ProductBasis(AbstractModule):
             sizes[list(group.inputs)] = group.basis.size
         return tuple(sizes.tolist())
 
-    def written(self, names: Sequence[str] | None = None) -> list[tuple[list[str], np.ndarray]]:
-        """`AbstractBasis.written` of each input. One that did not vary counts as unmapped."""
-        centre, slope = np.asarray(self.centre), np.where(self.slope, self.slope, 1)
-        kinds = {index: group.basis for group in self.groups for index in group.inputs}
-        names = names or [""] * len(kinds)
-        return [kinds[k].written(name, centre[k], slope[k]) for k, name in enumerate(names)]
+    def written(self, index: int, name: str = "") -> tuple[list[str], np.ndarray]:
+        """`AbstractBasis.written` of one input."""
+        basis = next(group.basis for group in self.groups if index in group.inputs)
+        return basis.written(name, np.asarray(self.centre)[index], np.asarray(self.slope)[index])
 
     def points(self, x: Any, names: Names, *, sample: bool = False) -> Array:
         """A batch, or one sample, checked and in the basis's dtype."""

@@ -196,3 +196,12 @@ def test_a_weak_term_stays_if_the_data_show_it():
 def test_noise_in_given_derivatives_leaves_the_terms_of_the_law():
     noisy = lorenz(POINTS) + np.random.default_rng(1).normal(size=POINTS.shape)
     assert np.count_nonzero(list(fit_dynamics(POINTS, noisy).model.expand().values())) == 7
+
+
+def test_random_times_and_a_glitch_of_weight_zero_lose_no_term():
+    ts = np.random.default_rng(0).exponential(0.01, 1500).cumsum()
+    x, far = lorenz_orbit(ts), abs(np.arange(1500) - 700) > 40
+    x[700] += 1e-2
+    for states, times, weights in ((x[:690], ts[:690], None), (x, ts, far)):
+        terms = fit_dynamics(states, ts=times, weights=weights, smooth=False).model.expand("xyz")
+        assert_close(terms["y"], [10, -1, 0], 1e-4)

@@ -195,14 +195,8 @@ def _estimated(
     found = [
         differentiate(ts, np.asarray(run, float).reshape(len(run), -1), smooth) for run, ts in pairs
     ]
-    shares = [share * one.weights for share, one in zip(shares, found, strict=True)]
-    doubts, weights = (
-        np.vstack([one.doubts for one in found]),
-        np.hstack([one.weights for one in found]),
-    )
-    return (
-        [one.states.astype(dtype) for one in found],
-        [one.derivatives.astype(dtype) for one in found],
-        shares,
-        np.sqrt(weights @ doubts**2 / weights.sum()),
-    )
+    shares = [share.ravel() * one.weights for share, one in zip(shares, found, strict=True)]
+    doubts, weights = np.vstack([one.doubts for one in found]), array_library(shares).hstack(shares)
+    errors = (weights @ doubts**2 / (weights.sum() + np.finfo(dtype).tiny)) ** 0.5
+    states = [one.states.astype(dtype) for one in found]
+    return states, [one.derivatives.astype(dtype) for one in found], shares, errors

@@ -1,5 +1,6 @@
 """An l0 fit over the fibres of the m-tensor."""
 
+import functools
 from typing import Any, final
 
 import jax
@@ -42,7 +43,7 @@ class Sparse(AbstractMTensorSolver):
 def fit_sparse(
     problem: Problem, effort: Effort, errors: Any = 0.0, own_units: bool = False
 ) -> MTensorFit:
-    """`errors` bound from below the RMS of an output's error, if that is smooth along the rows."""
+    """`errors` estimate the RMS of each output's error, where that is smooth along the rows."""
     require_eager("`Sparse`")
     remedy = "Use fewer samples or a lower degree."
     numbers = 8 * problem.samples * max(problem.basis.scale.size, 100)
@@ -55,16 +56,16 @@ def fit_sparse(
     live, eps = weights > 0, float(np.finfo(y.dtype).eps)
     dictionary = Dictionary(cores[..., live].astype(float), weights[live].astype(float), eps)
     found, squares, loo = [], [], np.zeros(y.shape)
-    errors = np.broadcast_to(errors, y.shape[1])
-    written = [matrix for _, matrix in problem.basis.written()] if own_units else []
+    errors, floor = np.broadcast_to(errors, y.shape[1]), (16 * eps) ** 2
+    written = functools.cache(lambda index: problem.basis.written(index)[1])
     outputs = progress("searching", "outputs", y[live].T)
     with threads_for(cores.size):
         for output, column in enumerate(outputs):
             size = float(abs(column.astype(float) + offset.flat[output]).max()) or 1.0
             target = dictionary.root * column / size
-            floor, smooth = max(16 * eps, errors[output] / size) ** 2, errors[output] > 0
-            subset = search(dictionary, target, floor, problem.intercept, effort, smooth)
-            if own_units and subset.variance() > (16 * eps) ** 2:
+            error = errors[output] / size
+            subset = search(dictionary, target, floor, problem.intercept, effort, error)
+            if own_units and subset.variance() > floor:
                 subset = in_own_units(dictionary, written, subset, offset.flat[output] / size)
             norms = np.linalg.norm(dictionary.fibres(subset.terms), axis=1)
             found.append(dict(zip(subset.terms, size * subset.amounts / norms, strict=True)))

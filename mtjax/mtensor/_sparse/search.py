@@ -134,16 +134,20 @@ def search(
     floor: float,
     intercept: bool,
     effort: Effort,
-    smooth: bool,
+    error: float,
 ) -> Subset:
     """The best subset found for `y`, which is already multiplied by the root of the weights.
 
-    If y's error is `smooth` along the rows, t-statistics find terms in it without end.
+    A positive `error` estimates the RMS of one that is smooth along the rows, in which
+    t-statistics would find terms without end.
     """
     state, mean = _Search(dictionary, intercept), Subset.of([()], dictionary.fibres([()]), y, floor)
-    if (simple := state.greedy(mean)).is_exact:
+    simple = state.greedy(mean)
+    # The estimate is not believed far past what the greedy fit leaves.
+    mean.floor = simple.floor = max(floor, min(error**2, 30 * simple.variance()))
+    if simple.is_exact:
         return state.settle(simple)[1]
-    if not (smooth and simple.error < _NEAR**2 * mean.error):
+    if not (error > 0 and simple.error < _NEAR**2 * mean.error):
         return _thorough(state, mean, effort)
     simple.floor = 4 * simple.variance()
     simple = state.settle(simple)[1]

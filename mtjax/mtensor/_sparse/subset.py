@@ -46,6 +46,10 @@ def _inverse(gram: np.ndarray) -> np.ndarray:
     return upper + np.triu(upper, 1).T
 
 
+def _of_unit_norm(fibres: np.ndarray) -> np.ndarray:
+    return fibres / np.maximum(np.linalg.norm(fibres, axis=1, keepdims=True), 1e-300)
+
+
 class Subset:
     """The fit of `y` on some terms, whose `fibres` have unit norm.
 
@@ -66,7 +70,7 @@ class Subset:
     @classmethod
     def of(cls, terms: list[Term], fibres: np.ndarray, y: np.ndarray, floor: float) -> "Subset":
         """From fibres of any norm."""
-        fibres = fibres / np.linalg.norm(fibres, axis=1, keepdims=True)
+        fibres = _of_unit_norm(fibres)
         return cls(terms, fibres, fibres @ fibres.T, y, floor)
 
     def variance(self, error_change: float = 0, terms_change: int = 0) -> float:
@@ -98,8 +102,7 @@ class Subset:
         most: int,
     ) -> "Subset":
         """Add candidates, best first, while their squared t-statistics beat their thresholds."""
-        new = dictionary.fibres(candidates)
-        new /= np.maximum(np.linalg.norm(new, axis=1, keepdims=True), 1e-300)
+        new = _of_unit_norm(dictionary.fibres(candidates))
         cross, own, slopes = self.fibres @ new.T, new @ new.T, new @ self.residual
         within, variance = self.inverse @ cross, self.variance()
         outside = own - cross.T @ within

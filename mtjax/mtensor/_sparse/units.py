@@ -5,7 +5,8 @@ ones beside it when they are multiplied out.
 """
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -17,29 +18,30 @@ _COST, _MOST_INFLATION = 6.0, 1e8
 
 
 def in_own_units(
-    dictionary: Dictionary, written: Sequence[np.ndarray], subset: Subset, level: float
+    dictionary: Dictionary, written: Callable[[int], np.ndarray], subset: Subset, level: float
 ) -> Subset:
-    """`written[i]` gives input i's functions as sums of 1 and its powers, as a basis does.
+    """`written(i)` gives input i's functions as sums of 1 and its powers, as a basis does.
 
     `level` is the constant that was taken out of y.
     """
     size, samples = dictionary.functions, dictionary.samples
 
-    def multiplied_out(terms: Sequence[Term]) -> list[Term]:
-        def parts(factor: int) -> list[Term]:
-            index, function = divmod(factor, size)
-            powers = np.flatnonzero(written[index][function]).tolist()
-            return [(index * size + power - 1,) if power else () for power in powers]
+    def parts(factor: int) -> list[Term]:
+        index, function = divmod(factor, size)
+        powers = np.flatnonzero(written(index)[function]).tolist()
+        return [(index * size + power - 1,) if power else () for power in powers]
 
+    def multiplied_out(terms: Sequence[Term]) -> list[Term]:
         each = (itertools.product(*map(parts, term)) for term in terms)
         return sorted({sum(choice, ()) for choice in itertools.chain([()], *each)})
 
     most = min(8 * len(subset.terms), samples // 2)
-    if len(terms := multiplied_out(subset.terms)) > most:
+    widest = max((math.prod(len(parts(f)) for f in term) for term in subset.terms), default=0)
+    if widest > most or len(terms := multiplied_out(subset.terms)) > most:
         return subset
     powers = dictionary.values.reshape(-1, size, samples).copy()
     for index in {factor // size for term in terms for factor in term}:
-        matrix, own = written[index], powers[index, : len(written[index])]
+        matrix, own = written(index), powers[index, : len(written(index))]
         own[:] = np.linalg.solve(matrix[:, 1:], own - matrix[:, :1])
     fibres = products(powers.reshape(-1, samples), as_table(terms)) * dictionary.root
     whole = Subset.of(terms, fibres, subset.y + level * dictionary.root, subset.floor)
