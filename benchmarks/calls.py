@@ -39,11 +39,17 @@ def cell(call, repeats=9):
     return timing.warm, f"{seconds(timing.warm)} ({timing.first:.1f} s)"
 
 
-def measure(call, sizes):
+def in_float32(group, sizes):
+    """The group's eager cells with float64 off, so that its models are narrow too."""
+    with jax.enable_x64(False):
+        for call in group(*sizes):
+            narrow = [array.astype("f") for array in call.data]
+            yield cell(lambda call=call, narrow=narrow: call.ours(*narrow))[1]
+
+
+def measure(call, sizes, narrow):
     warm, eager = cell(lambda: call.ours(*call.data))
-    narrow, cells = [array.astype("f") for array in call.data], [eager, "", "", "", ""]
-    if narrow:
-        cells[1] = cell(lambda: call.ours(*narrow))[1]
+    cells = [eager, narrow, "", "", ""]
     if call.traced:
         arrays, whole = jax.device_put(call.data), jax.jit(call.ours)
         gradient = jax.jit(jax.grad(lambda *arrays: call.ours(*arrays).sum()))
@@ -51,7 +57,8 @@ def measure(call, sizes):
     if call.estimator:
         cells[4] = cell(lambda: call.estimator.fit(*call.data))[1]
     peer = cell(call.peer)[0]
-    row(call.name, sizes, *cells, f"{call.peer_name}, {seconds(peer)}", f"{peer / warm:.1f}x")
+    ratio = f"{peer / warm:.{1 if peer > warm else 2}f}x"
+    row(call.name, sizes, *cells, f"{call.peer_name}, {seconds(peer)}", ratio)
 
 
 def compilations():
@@ -95,7 +102,8 @@ if __name__ == "__main__":
     for large, name in enumerate(("small", "large")):
         table(name, "sizes", "eager", "float32", "jit", "grad", "scikit-learn", "peer", "ratio")
         for group, sizes in GROUPS.items():
-            for call in group(*sizes[large]):
-                measure(call, ", ".join(map(str, sizes[large])))
+            narrow = list(in_float32(group, sizes[large]))
+            for call, other in zip(group(*sizes[large]), narrow, strict=True):
+                measure(call, ", ".join(map(str, sizes[large])), other)
     compilations()
     importing()

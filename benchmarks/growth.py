@@ -73,7 +73,10 @@ CASES = {
         {"m": (10_000, 1000), "N": (300, 10), "outputs": (30, 10)},
     ),
     "`ALI(max_rows=200)`": (mtensor(mtjax.ALI(max_rows=200)), {"m": (10_000, 10), "N": (300, 10)}),
-    "`Iterative`": (mtensor(mtjax.Iterative(rank=200)), {"m": (10_000, 100), "N": (300, 10)}),
+    "`Iterative(rank=200)`": (
+        mtensor(mtjax.Iterative(rank=200)),
+        {"m": (10_000, 100), "N": (300, 10)},
+    ),
     "`predict`": (prediction, {"m": (10_000, 10), "N": (300, 10), "points": (20_000, 10)}),
     "a stream": (stream, {"m": (20_000, 10), "N": (100, 10), "rows": (500, 100)}),
     "`fit_surrogate`": (surrogate, {"m": (3000, 1000), "N": (60, 100)}),

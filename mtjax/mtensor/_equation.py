@@ -20,7 +20,11 @@ def expand(
     The first coefficient is the constant's, and the rest follow `terms`.
     """
     scale = np.asarray(basis.scale)
-    written = functools.cache(lambda index: basis.written(index, names[index]))
+
+    @functools.cache
+    def written(index: int) -> tuple[list[str], np.ndarray]:
+        return basis.written(index, names[index])
+
     # Each coefficient is uncertain in proportion to the largest term.
     table = np.append(1.0, abs(scale).astype(float))
     largest = abs(coefficients[1:].T * table[terms].prod(axis=1)).T.max(axis=0, initial=0)

@@ -198,5 +198,5 @@ def _estimated(
     shares = [share.ravel() * one.weights for share, one in zip(shares, found, strict=True)]
     doubts, weights = np.vstack([one.doubts for one in found]), array_library(shares).hstack(shares)
     errors = (weights @ doubts**2 / (weights.sum() + np.finfo(dtype).tiny)) ** 0.5
-    states = [one.states.astype(dtype) for one in found]
+    states: list[Data] = [one.states.astype(dtype) for one in found]
     return states, [one.derivatives.astype(dtype) for one in found], shares, errors
