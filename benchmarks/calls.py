@@ -3,6 +3,7 @@
 A cell is the warm time, then the first call. Peers run in float64.
 """
 
+import os
 import statistics
 import subprocess
 import sys
@@ -91,7 +92,9 @@ def importing():
         "import time, equinox, jax, optax; start = time.perf_counter(); "
         "import mtjax; print(time.perf_counter() - start)"
     )
-    times = [float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(5)]
+    # An installed package has its bytecode.
+    command, env = [sys.executable, "-c", script], os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    times = [float(subprocess.check_output(command, env=env)) for _ in range(5)]
     table("after JAX, equinox and optax", "time")
     row("`import mtjax`", seconds(statistics.median(times)))
 

@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy
 
 from ._jit import array_library, is_concrete, is_eager, is_traced
 
@@ -19,7 +18,8 @@ Names = tuple[Hashable, ...] | None
 
 def as_array(name: str, value: Any) -> Data:
     """A real NumPy array, or a traced one. Masked entries become NaN."""
-    if scipy.sparse.issparse(value):
+    # Asking SciPy would import its sparse arrays, which takes longer than importing mtjax.
+    if hasattr(value, "toarray"):
         raise TypeError(f"`{name}` is a sparse matrix; pass `{name}.toarray()`.")
     if value is None:
         raise TypeError(f"`{name}` is None; pass an array of numbers.")
