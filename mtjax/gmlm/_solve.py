@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from .._inputs import as_count, as_nonnegative, cast, in_dtype
@@ -91,7 +92,7 @@ def _solve(problem: AbstractProblem, settings: Settings) -> GMLMFit:
     draws = draw(working, starts, key) if init is None else None
     freedom, unchanged = degrees_of_freedom(problem), working is problem
     # Once, rather than at each call of the descent. Sharded arrays stay where they are.
-    working, draws = jax.device_put((working, draws))
+    working, draws = jax.tree.map(jnp.asarray, (working, draws))
     problem, baseline = working if unchanged else problem, working.baseline()
 
     def start(index: Any) -> Any:
