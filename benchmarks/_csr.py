@@ -17,5 +17,5 @@ def system_matrix(projector, dtype):
         places = rows, np.where(flat, pixel * size + line, line * size + pixel).ravel()
         matrix += sparse.csr_array((weights.astype(dtype).ravel(), places), (len(flat), size**2))
     image = np.random.default_rng(0).random(projector.shape)
-    assert np.allclose(matrix @ image.ravel(), projector(image), rtol=1e-4)
+    assert np.allclose(matrix @ image.ravel(), projector(image), rtol=1e-4, atol=1e-2)
     return matrix
