@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
+from ._fences import fenced
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -54,12 +56,16 @@ def array_library(*trees: Any) -> Any:
 
 
 def precise(function: Callable[P, T]) -> Callable[P, T]:
-    """Keep GPUs and TPUs from running the function's float32 products on fewer bits."""
+    """Make the function's matrix products right on every backend.
+
+    GPUs and TPUs would run float32 products on fewer bits, and CPUs need `fenced`.
+    """
+    guarded = fenced(function)
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         with jax.default_matmul_precision("highest"):
-            return function(*args, **kwargs)
+            return guarded(*args, **kwargs)
 
     return call
 
