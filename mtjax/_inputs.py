@@ -104,7 +104,7 @@ def cast(name: str, array: Data, dtype: np.dtype) -> Any:
         with np.errstate(over="raise"):
             return array.astype(dtype, order="C", copy=False)
     except FloatingPointError:
-        raise ValueError(f"`{name}` is too large for float32. {_USE_FLOAT64}") from None
+        raise ValueError(f"`{name}` is too large for float32. {USE_FLOAT64}") from None
 
 
 def finite(array: Data) -> Data:
@@ -189,7 +189,7 @@ def require_weights(weights: Data) -> None:
         raise ValueError("`weights` are all zero; give at least one sample a positive weight.")
 
 
-_USE_FLOAT64 = (
+USE_FLOAT64 = (
     'Turn on float64 with `jax.config.update("jax_enable_x64", True)` at start-up and pass '
     "float64 arrays, or shift and rescale the values."
 )
@@ -215,18 +215,24 @@ def apart(low: Any, high: Any) -> Any:
     return high - low > 8 * np.finfo(size.dtype).eps * size
 
 
-def require_resolution(name: str, array: Data, dtype: np.dtype, error: float) -> None:
-    """Refuse a column that float32 rounds by more than `error` times its spread."""
+def require_resolution(
+    name: str, array: Data, dtype: np.dtype, error: float, offset: Data | None = None
+) -> None:
+    """Refuse a column that float32 rounds by more than `error` times its spread about `offset`."""
     if dtype != np.float32 or not (is_concrete(array) or is_eager()):
         return
     low, high = (np.asarray(end, float).ravel() for end in extremes(array))
-    spread, size = high - low, np.maximum(abs(low), abs(high))
-    lost = apart(low, high) & (error * spread < np.finfo(dtype).eps / 2 * size)
+    size = np.maximum(abs(low), abs(high))
+    if offset is not None:
+        low, high = (np.asarray(end, float).ravel() for end in extremes(array - offset))
+    spread = high - low
+    varies = spread > 8 * np.finfo(float).eps * size
+    lost = varies & (error * spread < np.finfo(dtype).eps / 2 * size)
     if lost.any():
         column = int(np.argmax(lost))
         raise ValueError(
             f"Column {column} of `{name}` varies by only {spread[column]:.3g} around "
-            f"{size[column]:.6g}, which float32 cannot resolve. {_USE_FLOAT64}"
+            f"{size[column]:.6g}, which float32 cannot resolve. {USE_FLOAT64}"
         )
 
 
@@ -235,16 +241,21 @@ def column_names(x: Any) -> Names:
     return tuple(x.columns) if hasattr(x, "columns") else None
 
 
-def by_name(x: Any, names: Names, *, sample: bool = False) -> Any:
+def by_name(x: Any, names: Names, argument: str = "x", *, sample: bool = False) -> Any:
     """Order a data frame's columns, or one sample's entries, as they were in the fit."""
     labels = getattr(x, "index" if sample else "columns", None)
     if names is None or labels is None or callable(labels) or tuple(labels) == names:
         return x
     if missing := [name for name in names if name not in labels]:
-        raise ValueError(f"`x` lacks the columns {missing}, which the model was fitted on.")
+        raise ValueError(f"`{argument}` lacks the columns {missing}, which the fit has.")
     if len(set(names)) < len(names):
-        raise ValueError("`x` has repeated column names; keep them in the order of the fit.")
+        raise ValueError(f"`{argument}` has repeated column names; keep the order of the fit.")
     return x[list(names)]
+
+
+def like_responses(value: Any, names: Names) -> Any:
+    """Weights, a mask or an offset; if it is a frame with the columns of y, in their order."""
+    return by_name(value, names) if set(column_names(value) or ()) == set(names or ()) else value
 
 
 def in_dtype(tree: Any, dtype: np.dtype) -> Any:

@@ -8,12 +8,12 @@ from .mtensor._dynamics.fit import DynamicsFit
 from .mtensor._dynamics.model import DynamicalSystem
 from .mtensor._format import MTensor
 from .mtensor._problem import Problem
+from .mtensor._process import DeferredSpread, KernelSpread, TermSpread
 from .mtensor._result import MTensorFit
 from .mtensor._solvers.features import Span
 from .mtensor._stream import memory
 from .mtensor._stream.fit import StreamFit
 from .mtensor._surrogate.fit import SurrogateFit
-from .mtensor._surrogate.process import KernelSpread, TermSpread
 
 STATUSES = "success", "out_of_steps", "stalled", "separation", "invalid_input", "not_finite"
 
@@ -39,6 +39,7 @@ KINDS: dict[str, type] = {
     "m-tensor fit": MTensorFit,
     "surrogate fit": SurrogateFit,
     "kernel spread": KernelSpread,
+    "deferred spread": DeferredSpread,
     "term spread": TermSpread,
     "dynamical system": DynamicalSystem,
     "dynamics fit": DynamicsFit,

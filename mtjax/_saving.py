@@ -1,13 +1,15 @@
 """Models and fits in one file: a NumPy archive, with a JSON text of how its arrays nest."""
 
 import dataclasses
+import io
 import json
 import os
 import secrets
 import zipfile
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -17,10 +19,24 @@ import numpy as np
 from ._modules import replace
 from ._saved_kinds import KINDS, STATUSES
 from ._status import Status
+from .gmlm._families.base import AbstractFamily
+from .gmlm._links import AbstractLink
+from .mtensor._bases.base import AbstractBasis
 from .mtensor._bases.custom import CustomBasis
 
-# Raise it when a saved kind's fields change their names or meaning, and migrate in `load`.
-VERSION = 1
+# Raise it when a saved kind's fields change, and migrate in `_Reader`.
+VERSION = 2
+# For each later version, the fields that it added to some kinds, and their values in older files.
+_ADDED_FIELDS: dict[int, dict[str, dict[str, Any]]] = {
+    2: {
+        "gmlm": {"response_names": None, "needs_offset": False},
+        "kernel model": {"linear_tails": None},
+        "term model": {"linear_tails": None},
+        "sum model": {"linear_tails": None},
+        "m-tensor fit": {"spread": None},
+        "stream fit": {"response_names": None},
+    },
+}
 
 _NAMES = {kind: name for name, kind in KINDS.items()}
 # A user's function is recognised by its values here.
@@ -44,7 +60,8 @@ def _encoded(value: Any, arrays: dict[int, Any]) -> Any:
     if value is None or kind in (bool, int, float, str):
         return value
     if isinstance(value, np.ndarray | jax.Array):
-        return {"array": arrays.setdefault(id(value), (str(len(arrays)), value))[0]}
+        name = arrays.setdefault(id(value), (str(len(arrays)), value))[0]
+        return {"array": name, "dtype": value.dtype.name}
     if issubclass(kind, np.generic) and type(value.item()) in (bool, int, float, str):
         return value.item()
     if kind is type(Status.success):
@@ -123,31 +140,59 @@ def _supplied_kind(name: str, custom: list[Any]) -> type:
     raise _Unusable(f"The model uses your class {name!r}; pass it in `custom=[...]`.")
 
 
-def _decoded(node: Any, archive: Any, custom: list[Any]) -> Any:
-    if not isinstance(node, dict):
-        return node
-    if "array" in node:
-        array = archive[node["array"]]
-        if array.dtype == np.float64 and jax.dtypes.canonicalize_dtype(float) != np.float64:
-            raise _Unusable(
-                "The file holds float64 numbers, which JAX would round. Call "
-                '`jax.config.update("jax_enable_x64", True)` at start-up.'
-            )
-        return jax.device_put(array)
-    if "status" in node:
-        return getattr(Status, STATUSES[STATUSES.index(node["status"])])
-    for container in (tuple, list, dict):
-        if container.__name__ in node:
-            return container(_decoded(one, archive, custom) for one in node[container.__name__])
-    kind = _supplied_kind(node["custom"], custom) if "custom" in node else KINDS[node["kind"]]
-    fields = {name: _decoded(one, archive, custom) for name, one in node["fields"].items()}
-    if set(fields) != set(_fields(kind)):
+def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    """The entry is read to its end first, since only then is its checksum compared."""
+    return np.lib.format.read_array(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
+
+
+class _Reader(NamedTuple):
+    archive: zipfile.ZipFile
+    version: int
+    custom: list[Any]
+
+    def decoded(self, node: Any, is_setting: bool = False) -> Any:
+        if not isinstance(node, dict):
+            return node
+        if "array" in node:
+            return self._array(node, is_setting)
+        if "status" in node:
+            return getattr(Status, STATUSES[STATUSES.index(node["status"])])
+        for container in (tuple, list, dict):
+            if container.__name__ in node:
+                return container(self.decoded(one, is_setting) for one in node[container.__name__])
+        return self._object(node)
+
+    def _array(self, node: dict[str, Any], is_setting: bool) -> Any:
+        array = _read_array(self.archive, node["array"])
+        if array.dtype.kind == "V":
+            # NumPy writes JAX's own types as bytes, and version 1 did not name them.
+            array = array.view(jnp.dtype(node.get("dtype", "bfloat16")))
+        if array.dtype != np.float64 or jax.dtypes.canonicalize_dtype(float) == np.float64:
+            return jax.device_put(array)
+        if is_setting:
+            return array
         raise _Unusable(
-            f"The file's {kind.__name__} has the fields {list(fields)}, not {_fields(kind)}."
+            "The file holds float64 numbers, which JAX would round. Call "
+            '`jax.config.update("jax_enable_x64", True)` at start-up.'
         )
-    if kind is CustomBasis:
-        fields["function"] = _supplied_function(fields["function"], custom)
-    return kind(**fields) if issubclass(kind, tuple) else replace(object.__new__(kind), **fields)
+
+    def _object(self, node: dict[str, Any]) -> Any:
+        is_custom = "custom" in node
+        kind = _supplied_kind(node["custom"], self.custom) if is_custom else KINDS[node["kind"]]
+        # These keep their numbers on the host in float64, whatever the precision of a fit.
+        is_setting = issubclass(kind, AbstractBasis | AbstractFamily | AbstractLink)
+        fields = {name: self.decoded(one, is_setting) for name, one in node["fields"].items()}
+        for version in range(self.version + 1, VERSION + 1):
+            fields |= _ADDED_FIELDS[version].get(node.get("kind", ""), {})
+        if set(fields) != set(_fields(kind)):
+            raise _Unusable(
+                f"The file's {kind.__name__} has the fields {list(fields)}, not {_fields(kind)}."
+            )
+        if kind is CustomBasis:
+            fields["function"] = _supplied_function(fields["function"], self.custom)
+        if issubclass(kind, tuple):
+            return kind(**fields)
+        return replace(object.__new__(kind), **fields)
 
 
 def load(path: str | os.PathLike, *, custom: Any = ()) -> Any:
@@ -161,18 +206,19 @@ def load(path: str | os.PathLike, *, custom: Any = ()) -> Any:
     supplied = list(custom) if isinstance(custom, Iterable) else [custom]
     with open(path, "rb") as file:
         try:
-            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
-            header = json.loads(archive["mtjax"].tobytes())
+            archive = zipfile.ZipFile(file)
+            header = json.loads(_read_array(archive, "mtjax").tobytes())
             if header["version"] > VERSION:
                 raise _Unusable(
                     f"{path} has format version {header['version']}, which is newer than this "
                     f"mtjax's {VERSION}; upgrade mtjax."
                 )
-            return _decoded(header["content"], archive, supplied)
+            return _Reader(archive, header["version"], supplied).decoded(header["content"])
         except _Unusable as error:
             raise ValueError(str(error)) from None
         except (
             zipfile.BadZipFile,
+            zlib.error,
             EOFError,
             LookupError,
             OSError,

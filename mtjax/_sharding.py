@@ -5,7 +5,7 @@ so such loops run on each device's own rows.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -82,8 +82,12 @@ def row(array: Any, index: Any) -> Any:
     return jnp.where(chosen, array, 0).sum(axis=0)
 
 
-def any_mesh(*, per_sample: bool = False) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """Let a function take arrays on a mesh of explicit axes, by treating those as automatic."""
+def follows_data(*, per_sample: bool = False) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Run a function where its data lies.
+
+    The host's checks would forget the device that an array is committed to, and the explicit axes
+    of a mesh must be treated as automatic.
+    """
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
         @functools.wraps(function)
@@ -92,8 +96,11 @@ def any_mesh(*, per_sample: bool = False) -> Callable[[Callable[P, T]], Callable
                 return function(*args, **kwargs)
             # A list of numbers can be long, and holds no sharded array.
             leaves, structure = jax.tree.flatten((args, kwargs), lambda node: type(node) is list)
-            arrays = (pair for pair in enumerate(leaves) if isinstance(pair[1], jax.Array))
-            spread = {place: array for place, array in arrays if mesh_of(array)}
+            arrays = {k: leaf for k, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
+            spread = {place: array for place, array in arrays.items() if mesh_of(array)}
+            if not spread and is_eager() and (device := _committed_device(arrays.values())):
+                with jax.default_device(device):
+                    return _committed(function(*args, **kwargs), device)
             if not spread or not mesh_of(spread).explicit_axes:
                 return function(*args, **kwargs)
 
@@ -117,6 +124,19 @@ def any_mesh(*, per_sample: bool = False) -> Callable[[Callable[P, T]], Callable
         return call
 
     return decorate
+
+
+def _committed_device(arrays: Iterable[Array]) -> Any:
+    """The device of the last array that is committed to one, or None."""
+    devices = [array.devices() for array in arrays if array.committed]
+    return next((next(iter(own)) for own in reversed(devices) if len(own) == 1), None)
+
+
+def _committed(tree: Any, device: Any) -> Any:
+    def commit(leaf: Any) -> Any:
+        return jax.device_put(leaf, device) if isinstance(leaf, jax.Array) else leaf
+
+    return jax.tree.map(commit, tree)
 
 
 def _moved(tree: Any, mesh: Any) -> Any:

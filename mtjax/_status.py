@@ -29,8 +29,8 @@ class Status(eqx.Enumeration):
         "rate, or a `ridge`"
     )
     separation = (
-        "separation: some labels can be predicted perfectly, so the likelihood has no maximum "
-        "and the coefficients' size is arbitrary; add a `ridge`"
+        "separation: some labels, or a group of zero counts, can be predicted perfectly, so the "
+        "likelihood has no maximum and the coefficients' size is arbitrary; add a `ridge`"
     )
     invalid_input = (
         "the input holds NaN, infinity or a value out of range; "

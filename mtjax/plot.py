@@ -9,7 +9,7 @@ from jaxtyping import ArrayLike
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from ._inputs import as_array, as_count
+from ._inputs import as_array, as_count, by_name
 from .gmlm._formats.base import AbstractFormat
 from .gmlm._result import GMLMFit
 from .mtensor._sobol import SobolIndices, sobol_indices
@@ -29,10 +29,13 @@ def _legend(ax: Axes, lines: Sequence[Any], labels: Sequence[Any]) -> None:
             text.set_parse_math(False)
 
 
-def predictions(model: Any, x: Any, y: ArrayLike, ax: Axes | None = None) -> Axes:
-    """A model's or a fit's predictions at `x`, against the observed `y`."""
-    model, observed = getattr(model, "model", model), as_array("y", y)
-    predicted = np.asarray(model.predict(x))
+def predictions(
+    model: Any, x: Any, y: ArrayLike, ax: Axes | None = None, *, offset: ArrayLike | None = None
+) -> Axes:
+    """A model's or a fit's predictions at `x`, with any `offset`, against the observed `y`."""
+    model = getattr(model, "model", model)
+    observed = as_array("y", by_name(y, getattr(model, "response_names", None), "y"))
+    predicted = np.asarray(model.predict(x) if offset is None else model.predict(x, offset))
     if observed.size != predicted.size:
         raise ValueError(f"`y` has shape {observed.shape}, and the prediction {predicted.shape}.")
     ax, some = _axes(ax), np.random.default_rng(0).permutation(observed.size)[:_MOST_POINTS]

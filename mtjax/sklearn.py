@@ -1,6 +1,7 @@
-"""Estimators for scikit-learn. They compute in float64, whatever JAX's setting."""
+"""Estimators for scikit-learn. They compute in float64 whatever JAX's setting, except on a TPU."""
 
 import math
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import jax
@@ -22,9 +23,16 @@ from .gmlm._families import Multinomial
 from .gmlm._fit import fit_gmlm
 from .mtensor._bases.polynomials import Legendre
 from .mtensor._fit import fit_mtensor
-from .mtensor._solvers.least_squares import LeastSquares
 
 __all__ = ["GMLMClassifier", "GMLMRegressor", "MTensorRegressor"]
+
+
+# The most numbers that the copies of weighted samples may take.
+_MOST_COPIED = 2**24
+
+
+def _widest_floats() -> AbstractContextManager:
+    return jax.enable_x64(jax.default_backend() != "tpu")
 
 
 class _Estimator(BaseEstimator):
@@ -49,14 +57,14 @@ class _Estimator(BaseEstimator):
 
     def _run(self, fit: Any, x: np.ndarray, y: np.ndarray, weights: Any, **keywords: Any) -> Self:
         x, y, weights = padded_samples(weights, x, y)
-        with jax.enable_x64(True):
+        with _widest_floats():
             self.result_ = jax.device_get(fit(x, y, weights=weights, **keywords))
         self.model_ = self.result_.model
         return self
 
     def _mean(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        with jax.enable_x64(True):
+        with _widest_floats():
             return np.array(self.model_.predict(self._x(X, reset=False)))
 
 
@@ -87,9 +95,10 @@ class MTensorRegressor(_Regressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         basis = Legendre(4) if self.basis is None else self.basis
-        solver = LeastSquares() if self.solver is None else self.solver
         data = self._checked(X, y, sample_weight, np.float64)
-        return self._run(fit_mtensor, *data, basis=basis, solver=solver, intercept=self.intercept)
+        return self._run(
+            fit_mtensor, *data, basis=basis, solver=self.solver, intercept=self.intercept
+        )
 
 
 class _GMLM(_Estimator):
@@ -124,21 +133,22 @@ class _GMLM(_Estimator):
         return x if shape is None else x.reshape(len(x), *shape)
 
     def _fit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, family: Any) -> Self:
-        # To scikit-learn a weight is a number of copies, and the order of rows means nothing. With
-        # copies merged and rows sorted, that holds even where the optimum is not unique.
-        x, y, weights = (array[weights > 0] for array in (x, y, weights))
-        rows = np.hstack([x.reshape(len(x), -1), y.reshape(len(y), -1)])
-        whole = np.ascontiguousarray(rows).view(f"V{rows[0].nbytes}").ravel()
-        _, first, place = np.unique(whole, return_index=True, return_inverse=True)
+        # To scikit-learn a weight is a number of copies, which a dispersion and a BIC would show.
+        if not (weights % 1).any() and weights.sum() * (x[0].size + y[0].size) <= _MOST_COPIED:
+            x, y = (np.repeat(array, weights.astype(int), axis=0) for array in (x, y))
+            weights = np.ones(len(x))
         keywords = self.get_params(deep=False) | {"family": self.family or family}
         del keywords["covariate_shape"]
-        return self._run(fit_gmlm, x[first], y[first], np.bincount(place, weights), **keywords)
+        return self._run(fit_gmlm, x, y, weights, **keywords)
 
     @property
     def coef_(self) -> np.ndarray:
-        """B, with the covariates' modes first."""
-        with jax.enable_x64(True):
-            return np.array(self.model_.coefficients.full())
+        """B, with the response's modes first, as scikit-learn has them."""
+        with _widest_floats():
+            tensor = self.model_.coefficients
+            full = np.array(tensor.full())
+        covariate_axes = np.arange(len(tensor.covariate_shape))
+        return np.moveaxis(full, covariate_axes, covariate_axes + len(tensor.response_shape))
 
 
 class GMLMRegressor(_Regressor, _GMLM):
@@ -148,7 +158,7 @@ class GMLMRegressor(_Regressor, _GMLM):
 
     >>> x = np.random.default_rng(0).normal(size=(64, 3, 4))
     >>> mtjax.sklearn.GMLMRegressor(1).fit(x, x[:, :2, :2]).coef_.shape
-    (3, 4, 2, 2)
+    (2, 2, 3, 4)
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs import as_array, by_name, column_names, per_entry
+from .._inputs import Names, as_array, by_name, column_names, like_responses, per_entry
+from .._modules import replace
+from ._result import GMLMFit
 
 Batch = dict[str, Any]
 
@@ -23,15 +25,15 @@ def _as_batch(item: Any) -> Batch:
     return batch
 
 
-def _as_arrays(batch: Batch, names: Any) -> Batch:
+def _as_arrays(batch: Batch, names: Names, response_names: Names) -> Batch:
     """Plain arrays, each with the samples on its first axis."""
-    y = np.asarray(batch["y"])
+    y = np.asarray(by_name(batch["y"], response_names, "y"))
     arrays = {
         "x": as_array("x", by_name(batch["x"], names)),
         "y": y.astype(str) if y.dtype == object else y,
     }
     for name in batch.keys() - arrays.keys():
-        value = per_entry(name, batch[name], y.shape)
+        value = per_entry(name, like_responses(batch[name], response_names), y.shape)
         arrays[name] = np.broadcast_to(value, (len(y), *value.shape[1:]))
     if np.ma.isMaskedArray(batch["y"]):
         arrays["mask"] = arrays.get("mask", True) & ~np.ma.getmaskarray(batch["y"])
@@ -44,7 +46,15 @@ class Source:
     """Batches that can be gone through again. An iterator's are kept in `folder` for that."""
 
     def __init__(self, data: Any, folder: Path):
-        self.data, self.folder, self.names, self.kept, self.samples = data, folder, None, 0, 0
+        self.data = data
+        self.folder = folder
+        self.names = self.response_names = None
+        self.kept = self.samples = 0
+
+    def named(self, fit: GMLMFit) -> GMLMFit:
+        """The fit, with the columns of any data frames among the batches."""
+        model = replace(fit.model, names=self.names, response_names=self.response_names)
+        return replace(fit, model=model)
 
     def _given(self) -> Iterable[Any]:
         data: Any = self.data() if callable(self.data) else self.data
@@ -77,7 +87,9 @@ class Source:
                 yield dict(batch)
         for item in map(_as_batch, self._given()):
             self.names = self.names or column_names(item["x"])
-            if len((batch := _as_arrays(item, self.names))["y"]) == 0:
+            self.response_names = self.response_names or column_names(item["y"])
+            batch = _as_arrays(item, self.names, self.response_names)
+            if len(batch["y"]) == 0:
                 continue
             if isinstance(self.data, Iterator):
                 np.savez(self.folder / f"{self.kept}.npz", allow_pickle=False, **batch)

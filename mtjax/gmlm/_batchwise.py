@@ -107,7 +107,7 @@ def fit_gmlm_batches(
         first = solve(scaled, Settings())
         if share == 1:
             announce(first.status)
-            return replace(first, model=replace(first.model, names=source.names))
+            return source.named(first)
 
         def problems() -> Iterator[AbstractProblem]:
             for batch in source:
@@ -116,12 +116,13 @@ def fit_gmlm_batches(
                 *arrays, weights = padded_samples(batch.get("weights", ones), *rest.values())
                 if np.any(weights * batch.get("mask", ones).any()):
                     yield posed(
-                        dict(zip(rest, arrays, strict=True), weights=weights), first.model.family
+                        dict(zip(rest, arrays, strict=True), weights=weights, is_batch=True),
+                        first.model.family,
                     )
 
         fit = _descend(problem, scaled, problems, first, share, max_steps, tol)
     announce(fit.status)
-    return replace(fit, model=replace(fit.model, names=source.names))
+    return source.named(fit)
 
 
 def _descend(

@@ -14,13 +14,14 @@ from .._inputs import (
     finite,
     float_type,
     in_dtype,
+    like_responses,
     per_entry,
     require,
-    require_resolution,
     require_same_samples,
     require_weights,
 )
 from .._jit import array_library, is_concrete, jit
+from .._modules import replace
 from .._sharding import row
 from ._covariates import as_structured
 from ._covariates.base import AbstractCovariates
@@ -35,6 +36,7 @@ from ._likelihood import Observations
 from ._model import GMLM, family_and_link
 from ._penalty import Penalty
 from ._problem import AbstractProblem
+from ._resolution import require_float32_resolves
 from ._sparse_problem import ListedCounts, SparseProblem
 
 
@@ -43,32 +45,41 @@ def pose(
 ) -> AbstractProblem:
     """`options` holds the fit's other keywords."""
     family, link = family_and_link(family, link)
+    response_names = column_names(y)
     names, structured, intercept = column_names(x), as_structured(x), bool(options["intercept"])
     x = as_array("x", x) if structured is None else structured
     floats = [leaf for leaf in jax.tree.leaves(x) if jnp.issubdtype(leaf.dtype, jnp.floating)]
-    extras = [options.get(name) for name in ("weights", "mask", "offset")]
+    extras = [
+        like_responses(options.get(name), response_names) for name in ("weights", "mask", "offset")
+    ]
     listed = nonnegative and (isinstance(y, AbstractSparse) or scipy.sparse.issparse(y))
     if listed:
-        y = y if isinstance(y, AbstractSparse) else SparseCounts(y)
+        y = encoded = y if isinstance(y, AbstractSparse) else SparseCounts(y)
         require_same_samples(_outline(x), _outline(y))
         dtype = float_type(*floats, y.values)
         data, shape = _listed(in_dtype(y, dtype), *extras), y.shape
     else:
+        y = _observed(y, family, options.get("mask"))
         family = family.for_response(y)
         encoded, labels = family.encode(y), isinstance(family, Multinomial)
         require_same_samples(_outline(x), encoded)
         dtype = float_type(*floats) if labels else float_type(*floats, encoded)
-        shape, spare = encoded.shape[1 : -1 if labels else None], len(encoded) - intercept
-        family = _with_covariance(family, options.get("covariance"), shape, spare)
+        shape = encoded.shape[1 : -1 if labels else None]
+        family = _with_covariance(family, options.get("covariance"), shape)
         data = Observations.checked(y, encoded, in_dtype(family, dtype), dtype, *extras)
-        if family.has_dispersion and data.weights is None:
-            require_resolution("y", encoded, dtype, 2e-2)
         family = family.for_fitting(data.y)
 
     unused = data.unused_samples()
     if is_concrete(unused) and np.all(unused):
         raise ValueError("Nothing is observed: `mask` and `weights` leave out every entry.")
-    covariates = in_dtype(x, dtype) if structured else _dense(x, unused, dtype)
+    if isinstance(family, TensorNormal):
+        left_out = np.broadcast_to(unused, len(data.y)).sum() if is_concrete(unused) else 0
+        family.require_samples(len(data.y) - int(left_out) - intercept)
+    x = x if structured else _filled_in(x, unused)
+    # One batch of sorted data has little spread, so batches are judged by their joint sample.
+    if dtype == np.float32 and not options.get("is_batch"):
+        require_float32_resolves(x, encoded, data, family, link)
+    covariates = in_dtype(x, dtype) if structured else DenseCovariates(cast("x", x, dtype))
     if nonnegative:
         _require_possible(covariates, data, intercept, dtype)
     template = GMLM(
@@ -84,6 +95,8 @@ def pose(
         dtype=dtype,
         names=names,
     )
+    needs_offset = options.get("offset") is not None
+    template = replace(template, response_names=response_names, needs_offset=needs_offset)
     if listed and not isinstance(template.parameters, CP):
         raise ValueError('Sparse counts need `format="cp"`; for another, pass a dense `y`.')
     penalty = Penalty.checked(template.parameters, *map(options.get, ("ridge", "smoothness", "l1")))
@@ -99,24 +112,33 @@ def _outline(value: Any) -> Any:
     return value
 
 
+def _observed(y: Any, family: AbstractFamily, mask: Any) -> Any:
+    """Labels with their mask, so that what it hides is not taken for a class."""
+    if mask is None or not isinstance(family, Multinomial) or not is_concrete(y, mask):
+        return y
+    if np.shape(mask) == np.shape(y)[:-1]:
+        mask = np.asarray(mask)[..., None]
+    hidden = np.broadcast_to(per_entry("mask", mask, np.shape(y)) == 0, np.shape(y))
+    return np.ma.array(y, mask=hidden) if hidden.any() else y
+
+
 def _with_covariance(
-    family: AbstractFamily, covariance: Any, shape: tuple[int, ...], samples: int
+    family: AbstractFamily, covariance: Any, shape: tuple[int, ...]
 ) -> AbstractFamily:
     if covariance is None:
         return family
     correlated = TensorNormal(covariance, shape)
-    correlated.require_samples(samples)
     return correlated if correlated.parameters.size else family
 
 
-def _dense(x: Any, unused: Any, dtype: np.dtype) -> DenseCovariates:
+def _filled_in(x: Any, unused: Any) -> Any:
+    """Finite covariates, those of a used sample standing in for the unused ones."""
     if not is_concrete(unused) or np.any(unused):
         xp = array_library(x, unused)
         unused = xp.broadcast_to(unused, len(x))
         x = xp.where(unused.reshape(-1, *[1] * (x.ndim - 1)), row(x, xp.argmin(unused)), x)
     require("x", x, finite(x), "fill it in, drop that sample or give it weight 0")
-    require_resolution("x", x, dtype, 1e-3)
-    return DenseCovariates(cast("x", x, dtype))
+    return x
 
 
 def _require_listed_nonnegative(name: str, listed: AbstractSparse, remedy: str) -> None:

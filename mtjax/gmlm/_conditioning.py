@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from .._inputs import apart, extremes
-from .._jit import array_library, constant, is_concrete, jit
+from .._jit import array_library, constant, is_concrete, jit, precise
 from .._modules import replace
 from .._sharding import mesh_of
 from ._covariates.base import AbstractCovariates
@@ -18,15 +18,17 @@ from ._likelihood import Observations
 from ._model import GMLM
 from ._problem import AbstractProblem
 
-_LARGEST_RANKED_MODE = 512
-
 
 def _mean(array: Any, weights: Any) -> Any:
-    if weights is None:
-        return array.mean(axis=0)
+    """The mean over the samples. Added up plainly, a million float32 years are off by several."""
     xp = array_library(array, weights)
-    weights = xp.broadcast_to(weights.ravel(), len(array))
-    return xp.tensordot(weights / weights.sum(), array, 1)
+    weights = xp.broadcast_to(1 if weights is None else weights.ravel(), len(array))
+    if xp is np:
+        total = np.einsum("n,n...->...", weights, array, dtype=float)
+        return (total / weights.sum(dtype=float)).astype(array.dtype)
+    shares = (weights / weights.sum()).astype(array.dtype)
+    rough = jnp.tensordot(shares, array, 1, precision="highest")
+    return rough + jnp.tensordot(shares, array - rough, 1, precision="highest")
 
 
 @jit()
@@ -98,39 +100,9 @@ def plain_least_squares(problem: AbstractProblem) -> tuple[AbstractProblem, Arra
     )
     if dense and worthwhile and model.family.independent and not problem.is_one_block:
         basis, triangle = xp.linalg.qr(x.array.reshape(len(y), -1))  # pyright: ignore
-        whole, y = xp.vdot(y, y), basis.T @ y
-        x, rest = (
-            DenseCovariates(triangle.reshape(-1, *x.shape)),
-            xp.maximum(whole - xp.vdot(y, y), 0),
-        )
+        compressed = (np.matmul if xp is np else precise(jnp.matmul))(basis.T, y)
+        rest = xp.maximum((y**2).sum() - (compressed**2).sum(), 0)
+        x = DenseCovariates(triangle.reshape(-1, *x.shape))
+        y = compressed
     data, template = Observations(y.reshape(len(y), *shape), None, None), replace(model, bias=None)
     return replace(problem, covariates=x, data=data, constant=rest, template=template), level
-
-
-def degrees_of_freedom(problem: AbstractProblem) -> int:
-    """Of the mean. Where centred covariates can be read, a mode counts only with its rank."""
-    model, x, penalty = problem.template, problem.covariates, problem.penalty
-    tensor, shape = model.parameters, list(model.parameters.response_shape)
-    sizes = list(tensor.sizes)
-    if model.family.classes_coupled > 1:
-        # Adding one number to all classes changes nothing.
-        sizes[tensor.split + len(shape) - 1] = shape[-1] = shape[-1] - 1
-    if (
-        isinstance(x, DenseCovariates)
-        and is_concrete(x, penalty)
-        and not penalty.bounds_coefficients
-    ):
-        for mode, size in enumerate(x.shape):
-            if size <= _LARGEST_RANKED_MODE:
-                # A few samples usually show that the rank is full.
-                few = x.array[: 4 * size**2 // math.prod(x.shape) + 4]
-                sizes[mode] = size if _rank(few, mode) == size else _rank(x.array, mode)
-    return tensor.freedom(tuple(sizes)) + (0 if model.bias is None else math.prod(shape))
-
-
-def _rank(x: Any, mode: int) -> int:
-    slices = np.moveaxis(np.asarray(x), mode + 1, -1).reshape(-1, x.shape[mode + 1])
-    sizes = abs(slices).max(axis=0)
-    slices = slices / np.where(sizes > 0, sizes, 1).astype(float)
-    values = np.linalg.eigvalsh(np.einsum("na,nb->ab", slices, slices, optimize=len(slices) > 999))
-    return int((values > max(1e-14, 16 * float(jnp.finfo(x.dtype).eps) ** 2) * values.sum()).sum())

@@ -5,15 +5,18 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from .._sharding import any_mesh
+from .._inputs import by_name
+from .._modules import replace
+from .._sharding import follows_data
 from .._status import Status, announce
 from ._checks import pose
 from ._families.base import AbstractFamily
 from ._links import AbstractLink
 from ._model import GMLM
+from ._problem import AbstractProblem
 from ._result import GMLMFit
 from ._selection import choose
-from ._solve import Settings, solve
+from ._solve import Settings, model_of, solve
 from ._solvers.base import AbstractGMLMSolver
 
 Rank = int | Sequence[int] | Literal["auto"]
@@ -136,7 +139,7 @@ def fit_ptotr(
     return _fit(x, y, rank, "poisson", "identity", True, options, intercept=intercept)
 
 
-@any_mesh()
+@follows_data()
 def _fit(
     x: Any,
     y: Any,
@@ -155,7 +158,13 @@ def _fit(
     any_rank, any_ridge = _is_auto("rank", rank), _is_auto("ridge", options.get("ridge"))
     if any_ridge:
         options["ridge"] = None
+    if settings.init is not None:
+        earlier = model_of(settings.init)
+        earlier.require_offset(options.get("offset"))
+        x, y = by_name(x, earlier.names), by_name(y, earlier.response_names, "y")
     problem = pose(x, y, 1 if any_rank else rank, family, link, nonnegative, options)
+    if settings.init is not None:
+        problem = _with_names_of(model_of(settings.init), problem)
     any_rank = any_rank and options.get("format") != "outer"
     if any_rank or any_ridge:
         fit = choose(problem, settings, any_rank, any_ridge, options.get("criterion"))
@@ -164,6 +173,14 @@ def _fit(
     only_scoring = settings.max_steps == 0
     announce(fit.status, 3, Status.out_of_steps if only_scoring else Status.success)
     return fit
+
+
+def _with_names_of(earlier: GMLM, problem: AbstractProblem) -> AbstractProblem:
+    """A fit that goes on with plain arrays still knows its columns."""
+    model = problem.template
+    names = model.names or earlier.names
+    response_names = model.response_names or earlier.response_names
+    return replace(problem, template=replace(model, names=names, response_names=response_names))
 
 
 def _is_auto(name: str, value: Any) -> bool:

@@ -78,7 +78,7 @@ def _descend(
             run.earlier,
         )
         objective, gain = progress.objective, progress.gain
-        if problem.template.family.separable:
+        if problem.can_separate:
             least = jnp.maximum(100 * limits.tol, min(1e-6, epsilon(gain) ** 0.5))
             far = gain > least * baseline.deviance
             earlier = jnp.where(

@@ -19,15 +19,17 @@ from .._inputs import (
     by_keyword,
     by_name,
     cast,
+    column_names,
     finite,
     in_dtype,
+    like_responses,
     per_entry,
     require,
 )
 from .._jit import array_library, jit
 from .._memory import require_memory
 from .._modules import AbstractModule, replace
-from .._sharding import any_mesh
+from .._sharding import follows_data
 from ._covariates import as_structured
 from ._covariates.base import AbstractCovariates
 from ._covariates.dense import DenseCovariates
@@ -54,6 +56,7 @@ class GMLM(AbstractModule):
     The constructor gives an untrained model, from the shapes of one covariate and one response.
     With `nonnegative`, as in PToTR, `parameters` and `bias` are the square roots of B's factors
     and of the intercept, so no update makes them negative. Otherwise they are those themselves.
+    A model that was fitted with an offset `needs_offset`, and refuses to predict without one.
 
     >>> model = mtjax.GMLM((4, 3), (5,), rank=2, family="poisson", key=jax.random.key(0))
     >>> x, y = jnp.ones((10, 4, 3)), jnp.ones((10, 5))
@@ -69,6 +72,8 @@ class GMLM(AbstractModule):
     link: AbstractLink
     nonnegative: bool = eqx.field(static=True)
     names: Names = eqx.field(static=True)
+    response_names: Names = eqx.field(static=True)
+    needs_offset: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -92,6 +97,8 @@ class GMLM(AbstractModule):
         right = as_shape("response_shape", response_shape)
         right += (family.classes_coupled,) if isinstance(family, Multinomial) else ()
         self.family, self.nonnegative, self.names = in_dtype(family, dtype), nonnegative, names
+        self.response_names = None
+        self.needs_offset = False
         self.log_dispersion = np.zeros((), dtype) if family.has_dispersion else None  # pyright: ignore
         if format not in FORMATS:
             raise ValueError(f"`format` is {format!r}, which is not one of {', '.join(FORMATS)}.")
@@ -185,14 +192,24 @@ class GMLM(AbstractModule):
             require("x", x, x >= 0, "this model's covariates cannot be negative")
         return DenseCovariates(cast("x", x[None] if sample else x, self.dtype))
 
+    def require_offset(self, offset: Any) -> None:
+        if offset is None and self.needs_offset:
+            raise ValueError(
+                "This model was fitted with an `offset`, so pass the one for these samples. "
+                "`offset=0` leaves it out, which for a log exposure gives the rate."
+            )
+
     def _offset(self, offset: Any, samples: int) -> Array | None:
+        self.require_offset(offset)
         if offset is None:
             return None
+        offset = like_responses(offset, self.response_names)
         offset = per_entry("offset", offset, (samples, *self.parameters.response_shape))
         require("offset", offset, finite(offset), "an offset must be finite")
         offset = cast("offset", offset, self.dtype)
         return array_library(offset).broadcast_to(offset, (samples, *offset.shape[1:]))
 
+    @follows_data()
     def __call__(self, x: ArrayLike, offset: ArrayLike | None = None) -> Float[Array, "*response"]:
         """The mean response to one sample."""
         return _mean_of_one(self, (self._covariates(x, sample=True), self._offset(offset, 1)))
@@ -209,7 +226,7 @@ class GMLM(AbstractModule):
         """The link of the mean, for each sample of a batch."""
         return self.over_batch(predictor_of, x, offset)
 
-    @any_mesh(per_sample=True)
+    @follows_data(per_sample=True)
     def over_batch(
         self,
         function: Callable[..., Array],
@@ -228,6 +245,7 @@ class GMLM(AbstractModule):
             return _whole(function, (self, extra), batch)
         return in_batches(function, (self, extra), batch, math.prod(x.shape) + entries)
 
+    @follows_data(per_sample=True)
     def sample(
         self,
         key: PRNGKeyArray,
@@ -240,7 +258,7 @@ class GMLM(AbstractModule):
         weights = 1.0 if weights is None else per_entry("weights", weights, mean.shape)
         return _sample(self, key, mean, weights)
 
-    @any_mesh()
+    @follows_data()
     def deviance(
         self,
         x: ArrayLike,
@@ -253,7 +271,7 @@ class GMLM(AbstractModule):
         """The deviance of a batch. The keywords are those of a fit."""
         return _deviance(*self._batch(x, y, offset, weights, mask))
 
-    @any_mesh()
+    @follows_data()
     def log_likelihood(
         self,
         x: ArrayLike,
@@ -269,6 +287,11 @@ class GMLM(AbstractModule):
     def _batch(
         self, x: Any, y: Any, offset: Any, weights: Any, mask: Any
     ) -> tuple["GMLM", AbstractCovariates, Observations]:
+        self.require_offset(offset)
+        y = by_name(y, self.response_names, "y")
+        weights, mask, offset = (
+            like_responses(a, column_names(y)) for a in (weights, mask, offset)
+        )
         family = in_dtype(self.family.for_response(y), self.dtype)
         data = Observations.checked(y, family.encode(y), family, self.dtype, weights, mask, offset)
         structured = as_structured(x)

@@ -1,8 +1,11 @@
 """Penalties on the coefficient tensor. None can be escaped by moving scale between its arrays."""
 
+import functools
+import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple, final
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -103,7 +106,8 @@ class Penalty(AbstractModule):
     @property
     def bounds_coefficients(self) -> Any:
         """Whether B cannot grow for ever at no cost."""
-        return bool(self.l1) | (self.ridge is not None and self.ridge > 0)
+        strengths = jax.tree.leaves((self.ridge, self.l1))
+        return functools.reduce(operator.or_, (strength > 0 for strength in strengths), False)
 
     def _quadratic_terms(self) -> list[tuple[int | None, Array]]:
         return [*([] if self.ridge is None else [(None, self.ridge)]), *self.smoothness.items()]

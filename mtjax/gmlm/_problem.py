@@ -86,6 +86,10 @@ class AbstractProblem(AbstractModule):
         return isinstance(model.family, AbstractNormal) and isinstance(model.link, Identity)
 
     @property
+    def can_separate(self) -> bool:
+        return self.template.family.can_separate(self.template.link)
+
+    @property
     def has_entrywise_weights(self) -> bool:
         weights = self.data.weights
         return weights is not None and weights.size > len(weights)

@@ -22,16 +22,23 @@ from ._samples import total
 
 
 def _separated(problem: AbstractProblem, model: GMLM, earlier: GMLM) -> Array:
-    """Whether the end of the descent was spent driving some labels' deviance toward zero."""
+    """Whether the descent ended by driving the deviance of some labels or zero counts to zero."""
 
-    def visit(data: Observations, part: GMLM, *scores: Array) -> tuple[Array, Array]:
+    def visit(data: Observations, part: GMLM, *scores: Array) -> tuple[Array, Array, Array]:
         now, then = (
             data.deviances(part.family, part.link, one.predictor(own, data.offset))
             for one, own in zip((model, earlier), scores, strict=True)
         )
-        return jnp.where(now < then / 10, then, 0).sum(), (then - now).sum()
+        extreme = part.family.is_extreme(data.y)
+        vanishing = jnp.where(extreme & (now < then / 10), then, 0)
+        return vanishing.sum(axis=0), data.weighted(data.y).sum(axis=0), (then - now).sum()
 
-    vanishing, fall = total(visit, problem.data, model, *map(problem.scores, (model, earlier)))
+    scores = map(problem.scores, (model, earlier))
+    vanishing, counts, fall = total(visit, problem.data, model, *scores)
+    if not model.family.separable:
+        # An entry that never has a count is rightly predicted as zero, with any ridge.
+        vanishing = jnp.where(counts > 0, vanishing, 0)
+    vanishing = vanishing.sum()
     return jnp.logical_not(problem.penalty.bounds_coefficients) & (vanishing > abs(fall) / 10)
 
 
@@ -75,7 +82,7 @@ def report(
     fit = with_likelihood(fit, problem, *problem.errors(model), count, problem.saturated)
 
     status = Status.where(run.converged, Status.success, fit.status)
-    if family.separable:
+    if problem.can_separate:
         separated = _separated(problem, model, problem.model(run.earlier))
         status = Status.where(separated, Status.separation, status)
     status = Status.where(jnp.isfinite(fit.objective), status, Status.not_finite)

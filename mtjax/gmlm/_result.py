@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from .._inputs import as_array, cast, normal_reach
 from .._jit import jit, precise
 from .._modules import AbstractModule
+from .._sharding import follows_data
 from .._status import AbstractFit, Status
 from ._families.continuous import AbstractNormal
 from ._families.tensor_normal import TensorNormal
@@ -101,6 +102,7 @@ class GMLMFit(AbstractFit):
         settings = self._uncertainty(), float(noise)
         return self.model.over_batch(standard_deviation, x, offset, settings)
 
+    @follows_data(per_sample=True)
     def predict_interval(
         self, x: Any, offset: ArrayLike | None = None, *, level: float = 0.95, noise: bool = True
     ) -> tuple[Float[Array, "samples *response"], Float[Array, "samples *response"]]:

@@ -10,11 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from .._copies import first_copies
 from .._jit import jit, require_eager
 from .._modules import replace
 from .._status import progress
-from ._conditioning import centred, degrees_of_freedom
+from ._conditioning import centred
+from ._covariates.dense import DenseCovariates
+from ._dense_problem import DenseProblem
 from ._formats.base import Rank
+from ._freedom import degrees_of_freedom
 from ._model import GMLM
 from ._problem import AbstractProblem
 from ._result import GMLMFit, SelectionPath
@@ -55,20 +59,30 @@ def _curvature(problem: AbstractProblem) -> Array:
     return problem.curved(model, problem.baseline(), ones, scores) / ones.coefficients.total()
 
 
+def _folds(problem: AbstractProblem) -> list[Any]:
+    """For each fold, 1 for the samples that it holds out. Copies of a sample share its fold."""
+    x, samples = problem.covariates, problem.covariates.samples
+    used = ~np.broadcast_to(problem.data.unused_samples(), samples)
+    first = np.arange(samples)
+    if isinstance(x, DenseCovariates) and isinstance(problem, DenseProblem):
+        rows = (array.reshape(samples, -1) for array in (x.array, problem.data.y))
+        first = np.asarray(first_copies(*rows, jnp.asarray(used)))
+    distinct = np.unique(first[used])
+    if len(distinct) < 2:
+        raise ValueError("Cross-validation needs two samples or more, copies aside.")
+    folds = np.full(samples, -1)
+    folds[np.random.default_rng(0).permutation(distinct)] = np.arange(len(distinct)) % _FOLDS
+    return [(folds[first] == k).astype(problem.template.dtype) for k in range(folds.max() + 1)]
+
+
 class _Search:
     def __init__(self, problem: AbstractProblem, settings: Settings, criterion: str, ridges: list):
         self.problem, self.criterion, self.ridges = problem, criterion, ridges
         quick = {"tol": settings.tol or _TOL, "max_steps": settings.max_steps or _STEPS}
         self.settings = settings._replace(inference=criterion == "bic" and len(ridges) > 1, **quick)
         self.tried: list[_Candidate] = []
+        self.held: list[Any] = _folds(problem) if criterion == "cv" else [None]
         self.bar = progress("choosing a model", "fits")
-        samples = problem.covariates.samples
-        used = np.flatnonzero(~np.broadcast_to(problem.data.unused_samples(), samples))
-        if criterion == "cv" and len(used) < 2:
-            raise ValueError("Cross-validation needs two samples or more.")
-        folds = np.full(samples, -1)
-        folds[np.random.default_rng(0).permutation(used)] = np.arange(len(used)) % _FOLDS
-        self.held = [(folds == k).astype(problem.template.dtype) for k in range(folds.max() + 1)]
 
     def fit(self, problem: AbstractProblem, init: GMLMFit | None) -> GMLMFit:
         self.bar.update()

@@ -7,14 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._inputs import as_count, as_nonnegative, cast, in_dtype
-from .._jit import constant, is_eager
+from .._jit import array_library, constant, is_eager
 from .._modules import replace
 from .._threads import threads_for
 from ._checks import is_valid
-from ._conditioning import centred, degrees_of_freedom, plain_least_squares
+from ._conditioning import centred, plain_least_squares
 from ._covariates.dense import DenseCovariates
 from ._covariates.sparse import SparseCovariates
 from ._formats import CP, Tucker
+from ._freedom import degrees_of_freedom
 from ._inference import Uncertainty
 from ._loop import minimise
 from ._model import GMLM
@@ -103,7 +104,7 @@ def _solve(problem: AbstractProblem, settings: Settings) -> GMLMFit:
     run, tried = minimise(
         working, solver, baseline, start, starts, init is None, swift, tol, max_steps
     )
-    fit = report(problem, run, tried, level, centre, valid, np.int32(freedom))
+    fit = report(problem, run, tried, level, centre, valid, array_library(freedom).int32(freedom))
     if inference:
         fit = replace(fit, uncertainty=Uncertainty.of(problem, fit, centre))
     if is_eager():
@@ -112,10 +113,15 @@ def _solve(problem: AbstractProblem, settings: Settings) -> GMLMFit:
     return fit
 
 
-def _compatible(init: Any, problem: AbstractProblem) -> GMLM:
-    model, template = init.model if isinstance(init, GMLMFit) else init, problem.template
+def model_of(init: Any) -> GMLM:
+    model = init.model if isinstance(init, GMLMFit) else init
     if not isinstance(model, GMLM):
         raise TypeError(f"`init` must be a model or a fit, not {type(init).__name__}.")
+    return model
+
+
+def _compatible(init: Any, problem: AbstractProblem) -> GMLM:
+    model, template = model_of(init), problem.template
     if model.description != template.description:
         raise ValueError(
             f"`init` is {model.description}, but this fit needs {template.description}."

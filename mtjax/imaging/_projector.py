@@ -15,6 +15,7 @@ from .._batches import split
 from .._inputs import as_array, as_count, as_parameter, as_shape, cast, finite, float_type, require
 from .._jit import for_backend, jit
 from .._memory import require_memory
+from .._sharding import follows_data
 from .._trainable import FROZEN
 from ..gmlm._covariates.base import AbstractCovariates, Scores, Shape
 
@@ -122,6 +123,7 @@ class Projector(AbstractCovariates):
             )
         return values
 
+    @follows_data()
     def __call__(self, volume: ArrayLike) -> Float[Array, "bins ..."]:
         """The line integrals of each image of a volume."""
         array = as_array("volume", volume)
@@ -130,6 +132,7 @@ class Projector(AbstractCovariates):
         require("volume", array, finite(array), "it must be finite")
         return _forward(self, cast("volume", array, float_type(array)))
 
+    @follows_data()
     def adjoint(self, values: ArrayLike) -> Float[Array, "rows columns ..."]:
         """The exact transpose: the unfiltered backprojection."""
         array = self.select(values)

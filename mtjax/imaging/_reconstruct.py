@@ -13,6 +13,8 @@ from .._batches import split
 from .._inputs import as_array, as_count, as_nonnegative, float_type
 from .._jit import array_library, is_eager, jit
 from .._memory import require_memory
+from .._modules import replace
+from .._sharding import follows_data
 from .._status import Status, announce, progress
 from ..gmlm._checks import pose
 from ..gmlm._model import GMLM
@@ -20,6 +22,9 @@ from ..gmlm._result import GMLMFit
 from ..gmlm._solve import Settings, solve
 from ._projector import Projector
 from ._scan import correction, nonnegative
+
+# Of one subset, on the lines through an average pixel. The chance that there is none is then 5e-5.
+_COUNTS_FOR_FULL_STEP = 10
 
 
 def _checked(projector: Projector, counts: Any, attenuation: Any, background: Any) -> list[Any]:
@@ -55,6 +60,7 @@ def _bumps(template: GMLM, level: Any) -> GMLM:
     return template.with_coefficients(tensor.with_arrays(factor * change for factor in factors))
 
 
+@follows_data()
 def reconstruct(
     projector: Projector,
     counts: Any,
@@ -111,10 +117,12 @@ def reconstruct(
     )
     start = _bumps(problem.template, level) if init is None else init
     fit = solve(problem, Settings(max_steps=as_count("iterations", iterations, 0), init=start))
-    announce(fit.status, expected=Status.out_of_steps)
-    return fit
+    announce(fit.status, depth=2, expected=Status.out_of_steps)
+    # The background belongs to the scan, and the model is the volume.
+    return replace(fit, model=replace(fit.model, needs_offset=False))
 
 
+@follows_data()
 def mlem(
     projector: Projector,
     counts: Any,
@@ -127,8 +135,10 @@ def mlem(
 ) -> Float[Array, "rows columns ..."]:
     """The full-rank volume by ML-EM (Shepp and Vardi 1982), with `reconstruct`'s arguments.
 
-    With `subsets`, each iteration takes them in turn (Hudson and Larkin 1994). Noise grows with
-    the iterations, so stop early. `init` is a volume to go on from.
+    With `subsets`, each iteration takes them in turn (Hudson and Larkin 1994). A full step would
+    wipe every pixel that one subset has no count for, so an image of few counts takes a part of
+    each step (Browne and De Pierro 1996). Noise grows with the iterations, so stop early. `init` is
+    a volume to go on from.
 
     >>> projector = mtjax.imaging.Projector(2, angles=[0], detectors=2)
     >>> mtjax.imaging.mlem(projector, [4, 6]).round(6).tolist()
@@ -174,16 +184,20 @@ def _prepared(
     part, *scan = jax.tree.map(lambda a: a[order], (projector, counts, attenuation, background))
     sensitivity = lax.map(lambda pair: pair[0].adjoint(pair[1]), (part, scan[1] * real))
     seen = jnp.broadcast_to(sensitivity.any(axis=0), projector.shape + counts.shape[1:])
-    return (part, scan[0] * real, *scan[1:], sensitivity), seen * level
+    crossing = counts.sum(axis=0) / subsets / max(projector.shape)
+    pace = jnp.clip(crossing / _COUNTS_FOR_FULL_STEP, 1 / subsets, 1)
+    paces = jnp.broadcast_to(pace, (len(order), *pace.shape))
+    return (part, scan[0] * real, *scan[1:], sensitivity, paces), seen * level
 
 
 def _iterate(parts: Any, volume: Array, count: int) -> Array:
     def step(volume: Array, part: Any) -> tuple[Array, None]:
-        projector, counts, attenuation, background, sensitivity = part
+        projector, counts, attenuation, background, sensitivity, pace = part
         mean = attenuation * projector(volume) + background
         above = projector.adjoint(attenuation * counts / jnp.where(mean > 0, mean, jnp.inf))
         seen = sensitivity > 0
-        return volume * jnp.where(seen, above / jnp.where(seen, sensitivity, 1), 1), None
+        ratio = jnp.where(seen, above / jnp.where(seen, sensitivity, 1), 1)
+        return volume * (1 - pace + pace * ratio), None
 
     return lax.fori_loop(0, count, lambda _, volume: lax.scan(step, volume, parts)[0], volume)
 

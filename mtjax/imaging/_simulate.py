@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._inputs import as_array, as_count, require_nonnegative
+from .._sharding import follows_data
 from ..gmlm._families.poisson_draws import poisson
 from ._projector import Projector
 from ._scan import correction
@@ -38,6 +39,7 @@ def phantom(
     return volume
 
 
+@follows_data()
 def simulate_scan(
     key: PRNGKeyArray,
     projector: Projector,

@@ -1,25 +1,28 @@
 """The entry point of m-tensor regression."""
 
+import functools
 from collections.abc import Sequence
 
 from jaxtyping import ArrayLike
 
-from .._sharding import any_mesh
+from .._sharding import follows_data
 from .._status import announce
+from ._automatic.fit import fit_automatic
 from ._bases.base import AbstractBasis
 from ._bases.polynomials import Legendre
 from ._checks import checked_solver, pose
+from ._product_basis import group_inputs
 from ._result import MTensorFit
+from ._rows import fit_without_copies
 from ._solvers.base import AbstractMTensorSolver
-from ._solvers.least_squares import LeastSquares
 
 
-@any_mesh()
+@follows_data()
 def fit_mtensor(
     x: ArrayLike,
     y: ArrayLike,
     basis: AbstractBasis | Sequence[AbstractBasis] = Legendre(4),
-    solver: AbstractMTensorSolver = LeastSquares(),
+    solver: AbstractMTensorSolver | None = None,
     *,
     weights: ArrayLike | None = None,
     intercept: bool = True,
@@ -32,11 +35,12 @@ def fit_mtensor(
         y: The responses, (samples, ...). All outputs share one factorisation.
         basis: One basis for all inputs, or one for each.
         solver: `LeastSquares()`, `Ridge(alpha)`, `Truncated(rank)`, `ALI(...)`,
-            `Iterative(...)` or `Sparse()`.
+            `Iterative(...)` or `Sparse()`. Without one, the ridge and any basis scales left out
+            are chosen by leave-one-out, and the fit has `predict_std`.
         weights: Of each sample's squared error. A sample of weight zero has no effect at all.
         intercept: Leave the constant unpenalised, so that shifting `y` only shifts the fit.
-        leave_one_out: Also compute each sample's error in a fit without it, in closed form.
-            The basis, and the rows or directions that a solver chose, are held fixed.
+        leave_one_out: Also compute each sample's error in a fit without it and its copies, in
+            closed form. The basis, and whatever the fit chose, are held fixed.
 
     Except with `Sparse`, the fit runs under `jax.jit` and `jax.vmap`, and is differentiable in both
     modes with respect to `x`, `y`, the weights, the basis scales and `alpha`.
@@ -46,7 +50,14 @@ def fit_mtensor(
     >>> round(float(fit.model([0.5, 0.2, 0.1])), 9)
     0.12
     """
-    solver = checked_solver(solver)
-    fit = solver.solve(pose(x, y, weights, basis, solver, bool(intercept), bool(leave_one_out)))
+    solver = None if solver is None else checked_solver(solver)
+    problem = pose(x, y, weights, basis, solver, bool(intercept), bool(leave_one_out))
+    if solver is None:
+        groups = group_inputs(basis, problem.x.shape[1])
+        fit = fit_without_copies(functools.partial(fit_automatic, groups), problem)
+    elif solver.chooses or leave_one_out:
+        fit = fit_without_copies(solver.solve, problem)
+    else:
+        fit = solver.solve(problem)
     announce(fit.status, depth=2)
     return fit

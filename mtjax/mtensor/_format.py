@@ -13,6 +13,7 @@ from .._inputs import as_array, cast, finite, float_type, require
 from .._jit import array_library, is_concrete, jit
 from .._memory import require_memory
 from .._modules import AbstractModule
+from .._sharding import follows_data
 from ._bases.base import AbstractBasis, Points
 from ._gram import Cores, gram
 from ._product_basis import Group, ProductBasis, group_inputs
@@ -72,6 +73,7 @@ class MTensor(AbstractModule):
         return cls(jnp.pad(cores, [(0, 0), (1, 0), (0, 0)], constant_values=1), sizes=sizes)
 
     @classmethod
+    @follows_data()
     def from_points(cls, x: ArrayLike, basis: AbstractBasis | Sequence[AbstractBasis]) -> "MTensor":
         """Evaluate a basis at points of shape (samples, inputs), with the defaults of a fit."""
         points = as_array("x", x)

@@ -15,13 +15,14 @@ from .._batches import in_batches
 from .._inputs import Names, filled
 from .._jit import is_concrete, is_eager, jit
 from .._modules import AbstractModule, replace
-from .._sharding import any_mesh
+from .._sharding import follows_data
 from .._trainable import FROZEN
 from ._bases.base import Points
 from ._equation import equations, expand
 from ._format import MTensor, as_index
 from ._gram import Cores, gram_matvec
 from ._product_basis import ProductBasis
+from ._tails import with_linear_tails
 
 # `padded` fills up to multiples of these.
 _ROWS, _FACTORS = 32, 4
@@ -31,12 +32,16 @@ class AbstractMTensorModel(AbstractModule):
     """f(x) = <phi(x), C>, where phi(x) is the outer product of the inputs' bases.
 
     `intercept` is C[0, ..., 0], with the shape of one response. `names` are the columns of the
-    data frame that was fitted, if it was one.
+    data frame that was fitted, if it was one. Along the inputs for which `linear_tails` is 1, the
+    function goes on linearly outside `basis.box`.
     """
 
     basis: ProductBasis
     names: Names = eqx.field(static=True)
     intercept: Float[Array, "*outputs"]
+    linear_tails: Float[Array, " inputs"] | None = eqx.field(
+        metadata=FROZEN, default=None, kw_only=True
+    )
 
     @abc.abstractmethod
     def products(self) -> list[tuple[ProductBasis, Cores, Array]]:
@@ -46,8 +51,19 @@ class AbstractMTensorModel(AbstractModule):
         """
 
     @abc.abstractmethod
+    def _sum_at(self, x: Points) -> Float[Array, "samples *outputs"]:
+        """<phi(x), C> less the intercept."""
+
     def _variation(self, x: Points) -> Float[Array, "samples *outputs"]:
         """The prediction less the intercept."""
+        if self.linear_tails is None:
+            return self._sum_at(x)
+        return with_linear_tails(self._sum_at, x, self.basis.box, self.linear_tails > 0)
+
+    def _without_idle_tails(self) -> Self:
+        """The same function, in a smaller program if it is known to have no linear tails."""
+        idle = is_concrete(self.linear_tails) and not np.any(np.asarray(self.linear_tails))
+        return replace(self, linear_tails=None) if idle else self
 
     @abc.abstractmethod
     def _coefficient(self, index: Int[Array, " inputs"]) -> Float[Array, "*outputs"]:
@@ -76,15 +92,16 @@ class AbstractMTensorModel(AbstractModule):
             "basis": bases[0] if len(bases) == 1 else bases,
         }
 
-    @any_mesh()
+    @follows_data()
     def __call__(self, x: ArrayLike) -> Float[Array, "*outputs"]:
         """Predict one sample."""
-        return _predict_one(self, self.basis.points(x, self.names, sample=True))
+        point = self.basis.points(x, self.names, sample=True)
+        return _predict_one(self._without_idle_tails(), point)
 
-    @any_mesh(per_sample=True)
+    @follows_data(per_sample=True)
     def predict(self, x: ArrayLike) -> Float[Array, "samples *outputs"]:
         """Predict a batch, in bounded memory."""
-        model = self.padded() if is_eager() else self
+        model = (self.padded() if is_eager() else self)._without_idle_tails()
         return in_batches(_predict, model, self.basis.points(x, self.names), model._width)
 
     def coefficient(self, index: Sequence[int] | Array) -> Float[Array, "*outputs"]:
@@ -143,7 +160,7 @@ class KernelModel(AbstractMTensorModel):
         rows, z = (filled(np.asarray(self.rows), _ROWS, axis=-1), filled(np.asarray(self.z), _ROWS))
         return replace(self, rows=rows, z=z)
 
-    def _variation(self, x: Points) -> Array:
+    def _sum_at(self, x: Points) -> Array:
         return gram_matvec(self.basis(x), self.rows, self.z, excess=True)
 
     def _coefficient(self, index: Array) -> Array:
@@ -204,7 +221,7 @@ class TermModel(AbstractMTensorModel):
         terms = filled(filled(terms, _ROWS), _FACTORS, axis=1)
         return replace(self, terms=terms, coefficients=coefficients)
 
-    def _variation(self, x: Points) -> Array:
+    def _sum_at(self, x: Points) -> Array:
         return jnp.tensordot(term_values(self.basis(x), self.terms), self.coefficients, (0, 0))
 
     def _sizes(self) -> dict[str, Any]:
@@ -257,6 +274,7 @@ class SumModel(AbstractMTensorModel):
 
     def __init__(self, terms: TermModel, kernel: KernelModel):
         self.basis, self.names = terms.basis, terms.names
+        self.linear_tails = None
         self.intercept = terms.intercept + kernel.intercept
         zero = jnp.zeros_like(self.intercept)
         self.terms, self.kernel = replace(terms, intercept=zero), replace(kernel, intercept=zero)
@@ -271,7 +289,7 @@ class SumModel(AbstractMTensorModel):
     def padded(self) -> "SumModel":
         return replace(self, terms=self.terms.padded(), kernel=self.kernel.padded())
 
-    def _variation(self, x: Points) -> Array:
+    def _sum_at(self, x: Points) -> Array:
         return self.terms._variation(x) + self.kernel._variation(x)
 
     def _coefficient(self, index: Array) -> Array:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from .._batches import split
 from .._inputs import Names
-from .._memory import require_memory
+from .._memory import fits_memory, require_memory
 from .._modules import AbstractModule
 from .._status import Status
 from ._bases.base import Points, Weights
@@ -47,6 +47,15 @@ class Problem(AbstractModule):
         return len(self.x)
 
     @property
+    def live_samples(self) -> Array:
+        return (self.weights > 0).sum()
+
+    @property
+    def mean_weight(self) -> Array:
+        """The mean over the samples of positive weight."""
+        return self.weights.sum() / self.live_samples.astype(self.weights.dtype)
+
+    @property
     def features(self) -> int:
         return math.prod(self.basis.sizes)
 
@@ -60,6 +69,9 @@ class Problem(AbstractModule):
         x, y, weights = split((self.x, self.y, self.weights), size)
         real = jnp.arange(weights.size).reshape(weights.shape) < self.samples
         return x, y, weights * real
+
+    def fits_memory(self, numbers: int) -> bool:
+        return fits_memory(numbers * self.x.dtype.itemsize)
 
     def require_memory(self, numbers: int, remedy: str) -> None:
         what = f"A fit of {self.samples:,} samples by this solver"

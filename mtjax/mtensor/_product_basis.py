@@ -65,13 +65,19 @@ def _per_input(basis: AbstractBasis, inputs: int) -> AbstractBasis:
     if domain is not None:
         domain = tuple(spread("domain", end, (inputs,)) for end in domain)
     if scale is not None:
-        if scale.shape == (inputs,) and inputs != basis.size - 1:
+        if scale.shape == (inputs,) and inputs == basis.size - 1 > 1:
+            raise ValueError(
+                f"`scale` has {inputs} entries, which could be one for each input or one for each "
+                "non-constant function. Pass `scale[:, None]` for inputs, or `scale[None]` for "
+                "functions."
+            )
+        if scale.shape == (inputs,):
             scale = scale[:, None]
         scale = spread("scale", scale, (inputs, basis.size - 1))
     return replace(basis, domain=domain, scale=scale)
 
 
-def _default_level(inputs: Array) -> Array:
+def default_level(inputs: Array) -> Array:
     """The scale of a first non-constant function.
 
     The squared scales of all inputs sum to 0.01 in many dimensions, where scarce data can only
@@ -100,7 +106,7 @@ class ProductBasis(AbstractModule):
         """Fill in the defaults from the samples of positive weight."""
         span = jnp.stack(extent(x, weights))
         varies = apart(*span)
-        level = _default_level(jnp.maximum(varies.sum(), 1).astype(x.dtype))
+        level = default_level(jnp.maximum(varies.sum(), 1).astype(x.dtype))
         parts = []
         for group in groups:
             basis, points = group.basis, _members(group, x)
@@ -127,6 +133,20 @@ class ProductBasis(AbstractModule):
         for group in self.groups:
             sizes[list(group.inputs)] = group.basis.size
         return tuple(sizes.tolist())
+
+    @property
+    def degrees(self) -> np.ndarray:
+        """`AbstractBasis.degrees` of each input, filled up with zeros to the shape of `scale`."""
+        degrees = np.zeros(self.scale.shape, int)
+        for group in self.groups:
+            degrees[list(group.inputs), : group.basis.size - 1] = group.basis.degrees
+        return degrees
+
+    @property
+    def bounded(self) -> np.ndarray:
+        """`AbstractBasis.bounded` of each input."""
+        bounded = [index for group in self.groups if group.basis.bounded for index in group.inputs]
+        return np.isin(np.arange(len(self.centre)), bounded)
 
     def written(self, index: int, name: str = "") -> tuple[list[str], np.ndarray]:
         """`AbstractBasis.written` of one input."""

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .._status import AbstractFit, Status
+from .._status import Status
+from ._error_bars import AbstractFitWithErrorBars, AbstractSpread
 from ._models import AbstractMTensorModel, KernelModel
 
 
 @final
-class MTensorFit(AbstractFit):
+class MTensorFit(AbstractFitWithErrorBars):
     """A fitted `model` and its diagnostics.
 
     - `rank`: the number of independent directions that were fitted, the constant included.
@@ -21,6 +22,8 @@ class MTensorFit(AbstractFit):
     - `mse`, `rmse`: the weighted training error of each output.
     - `loo_residuals`, `loo_mse`, `loo_error` (its root): with `leave_one_out=True`, each `y`
       less its prediction from the other samples, and the weighted error of each output.
+
+    A fit that was given no solver also has `predict_std` and `predict_interval`.
     """
 
     model: AbstractMTensorModel
@@ -32,6 +35,7 @@ class MTensorFit(AbstractFit):
     loo_mse: Float[Array, "*outputs"] | None
     loo_residuals: Float[Array, "samples *outputs"] | None
     samples: int = eqx.field(static=True)
+    spread: AbstractSpread | None = None
 
     @property
     def rmse(self) -> Float[Array, "*outputs"]:
@@ -60,6 +64,8 @@ class MTensorFit(AbstractFit):
             "ridge alpha": f"{self.alpha:.4g}",
             "training RMSE": show(self.mse),
         }
+        if model.linear_tails is not None and np.any(model.linear_tails):
+            facts["noise"] = "found, so the model goes on linearly outside the data"
         if self.loo_mse is not None:
             facts["leave-one-out RMSE"] = show(self.loo_mse)
         return "M-tensor regression", facts

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from ._bases.base import Domain, as_domain
 from ._models import AbstractMTensorModel
 from ._product_basis import evaluate_basis
+from ._tails import MARGIN
 
 # Gauss-Legendre nodes: exact for the polynomial bases, and close for the others.
 _NODES = 128
@@ -33,6 +34,20 @@ def _nonzero(array: np.ndarray) -> np.ndarray:
     return np.where(abs(array) < _ZERO, _ZERO, array)
 
 
+def _require_within_tails(model: AbstractMTensorModel, low: np.ndarray, high: np.ndarray) -> None:
+    if model.linear_tails is None:
+        return
+    box = np.asarray(model.basis.box)
+    width = box[1] - box[0]
+    # Twice the margin: so close to where the tails begin, they hardly differ from the products.
+    outside = np.maximum(box[0] - low, high - box[1]) > 2 * MARGIN * width
+    if (linear := outside & (np.asarray(model.linear_tails) > 0) & (width > 0)).any():
+        raise ValueError(
+            f"`domain` reaches well outside the data along input {linear.argmax()}, where this "
+            "model goes on linearly and has no closed form. Give that domain to the fit's basis."
+        )
+
+
 def sobol_indices(model: AbstractMTensorModel, *, domain: Domain | None = None) -> SobolIndices:
     """The Sobol indices of a model, for independent inputs uniform on `domain`.
 
@@ -54,6 +69,7 @@ def sobol_indices(model: AbstractMTensorModel, *, domain: Domain | None = None) 
         raise ValueError(f"`domain` must have one number, or {inputs}, at each end.")
     nodes, weights = np.polynomial.legendre.leggauss(_NODES)
     low, high = (np.broadcast_to(end, inputs) for end in ends)
+    _require_within_tails(model, low, high)
     points = (low + np.outer((nodes + 1) / 2, high - low)).astype(model.intercept.dtype)
 
     # Each product's factor of one input is its mean plus a deviation, in an orthonormal basis.

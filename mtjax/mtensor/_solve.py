@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._jit import jit
 from .._linalg import cholesky, cholesky_solve, epsilon, probe, smallest_eigenvalue
@@ -23,9 +24,9 @@ class Solution(NamedTuple):
     loo_residuals: Float[Array, "samples outputs"] | None
 
 
-def rounding_level(samples: int, like: Array) -> float:
+def rounding_level(samples: Array | int, like: Array) -> Array:
     """The eigenvalue, relative to the diagonal, below which a Gram matrix counts as singular."""
-    return 8 * max(samples, 16) ** 0.5 * epsilon(like)
+    return 8 * jnp.sqrt(jnp.maximum(samples, 16).astype(like.dtype)) * epsilon(like)
 
 
 @jit("intercept", "leave_one_out")
@@ -37,11 +38,13 @@ def solve(
     *,
     intercept: bool = True,
     leave_one_out: bool = False,
+    only: Int[Array, " rows"] | None = None,
 ) -> Solution:
     """Solve (K + diag(ridge)) z = y on the `live` rows, by one Cholesky factor for all outputs.
 
     The cores leave out the constant function. With `intercept`, that function is not penalised.
     Time is O(samples^2 * (inputs * functions + samples)), and memory one Gram matrix.
+    `only` limits `leave_one_out` to some rows, which is quicker but has no derivative.
 
     >>> cores = jnp.array([[[0.0, 1.0]]])  # the function x, at 0 and at 1
     >>> solution = mtjax.kernels.solve(cores, jnp.array([[2.0], [5.0]]))
@@ -75,13 +78,18 @@ def solve(
     solved = cholesky_solve(product, factor, right)
     z, unit = solved[:, :-2], solved[:, -2]
     smallest = smallest_eigenvalue(noise, solved[:, -1] * root)
-    reliable = factored & (smallest > rounding_level(samples, y))
+    reliable = factored & (smallest > rounding_level(live.sum(), y))
 
     denominator = unit.sum() + (0 if intercept else 1 / (1 - shift))
     update = z.sum(axis=0) / denominator
     z = z - jnp.outer(unit, update)
     loo = None
-    if leave_one_out:
+    if leave_one_out and only is not None:
+        columns = (only[:, None] == jnp.arange(samples)).astype(y.dtype).T
+        roots = jax.scipy.linalg.solve_triangular(factor, columns, lower=True)
+        precisions = (roots**2).sum(axis=0) - unit[only] ** 2 / denominator
+        loo = lax.stop_gradient(jnp.zeros_like(z).at[only].set(z[only] / precisions[:, None]))
+    elif leave_one_out:
         inverse = cholesky_solve(product, factor, jnp.eye(samples, dtype=y.dtype))
         loo = z / (jnp.diag(inverse) - unit**2 / denominator)[:, None]
     return Solution(z, update if intercept else update / (1 - shift), reliable, loo)

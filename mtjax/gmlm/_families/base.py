@@ -15,6 +15,7 @@ from .._links import AbstractLink, Log
 
 # Far on the wrong side the curvature underflows and the slope does not; this bounds the step.
 LEAST_CURVATURE = 1e-4
+_SERIES_REACH = 0.4
 
 
 class AbstractFamily(AbstractModule):
@@ -112,6 +113,14 @@ class AbstractFamily(AbstractModule):
             )
         return as_array("y", y)
 
+    def can_separate(self, link: AbstractLink) -> bool:
+        """Whether some responses are fitted best by an infinite predictor."""
+        return self.separable
+
+    def is_extreme(self, y: Array) -> Array:
+        """Which responses those are."""
+        return jnp.ones(y.shape, bool)
+
     def for_fitting(self, y: Data) -> Self:
         """An equivalent on these responses that is quicker to evaluate."""
         return self
@@ -132,6 +141,19 @@ class AbstractFamily(AbstractModule):
 def safe_log(y: Array) -> Array:
     """A logarithm to be multiplied by `y`; zero at zero, with a finite derivative."""
     return jnp.log(jnp.where(y > 0, y, 1))
+
+
+def count_deviance(count: Array, mean: Array, log_ratio: Array) -> Array:
+    """2 (count * log(count / mean) + mean - count), given that logarithm; the mean may be 0 with 0.
+
+    For a large count near its mean those terms cancel, so there it is a series in the logarithm.
+    """
+    near = (abs(log_ratio) < _SERIES_REACH) & (count > 0)
+    small = jnp.where(near, log_ratio, 0)
+    series = 0.0
+    for order in range(14 if small.dtype == jnp.float64 else 8, 1, -1):
+        series = 1 / math.factorial(order) - small * series
+    return 2 * jnp.where(near, count * small**2 * series, count * log_ratio + (mean - count))
 
 
 def stirling_error(x: Array) -> Array:

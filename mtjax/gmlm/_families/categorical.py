@@ -14,7 +14,12 @@ from ..._jit import array_library, is_concrete, is_traced
 from ..._modules import replace
 from ..._trainable import FROZEN
 from .._links import AbstractLink, CLogLog, Logit, Probit
-from .base import LEAST_CURVATURE, AbstractFamily, poisson_saturated, safe_log
+from .base import LEAST_CURVATURE, AbstractFamily, count_deviance, poisson_saturated, safe_log
+
+
+def _share_deviance(share: Array, log_share: Array, log_chance: Array) -> Array:
+    """One outcome's part of the deviance of one trial."""
+    return count_deviance(share, jnp.exp(log_chance), log_share - log_chance)
 
 
 @final
@@ -85,9 +90,11 @@ class Binomial(AbstractFamily):
     def deviance(self, y: Array, eta: Array, link: AbstractLink) -> Array:
         share, trials = self.per_trial(y)
         success, failure = link.log_mean(eta), link.log_complement(eta)
-        if not self.binary:
-            success, failure = success - safe_log(share), failure - safe_log(1 - share)
-        return -2 * trials * (share * success + (1 - share) * failure)
+        if self.binary:
+            return -2 * (share * success + (1 - share) * failure)
+        deviance = _share_deviance(share, safe_log(share), success)
+        log_rest = jnp.log1p(-jnp.where(share < 1, share, 0))
+        return trials * (deviance + _share_deviance(1 - share, log_rest, failure))
 
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)
@@ -178,7 +185,11 @@ class Multinomial(AbstractFamily):
 
     def encode(self, y: Any) -> Data:
         count = self.classes_coupled
-        if np.shape(y)[1:][-1:] == (count,) and (not is_concrete(y) or _are_indicators(y)):
+        if np.shape(y)[1:][-1:] == (count,) and not is_concrete(y):
+            # They cannot be read here, and labels in this shape must not pass for indicators.
+            rows = as_array("y", y)
+            return jnp.where(abs(rows.sum(axis=-1, keepdims=True) - 1) < 1e-4, rows, jnp.nan)
+        if np.shape(y)[1:][-1:] == (count,) and _are_indicators(y):
             return as_array("y", y)
         if is_concrete(y):
             y, missing = _labels(y)
@@ -205,7 +216,7 @@ class Multinomial(AbstractFamily):
         return jnp.log(mean)
 
     def deviance(self, y: Array, eta: Array, link: AbstractLink) -> Array:
-        return 2 * y * (safe_log(y) - jax.nn.log_softmax(eta))
+        return _share_deviance(y, safe_log(y), jax.nn.log_softmax(eta))
 
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)

@@ -74,7 +74,12 @@ class InverseGaussian(_AbstractPositive):
         return mean**3
 
     def sample(self, key: PRNGKeyArray, mean: Array, dispersion: Array) -> Array:
-        return jax.random.wald(key, mean * dispersion, dtype=mean.dtype) / dispersion
+        """By the method of Michael, Schucany and Haas (1976), in a form that does not cancel."""
+        first, second = jax.random.split(key)
+        half = mean * dispersion * jax.random.normal(first, mean.shape, mean.dtype) ** 2 / 2
+        ratio = 1 + half + jnp.sqrt(half) * jnp.sqrt(2 + half)
+        larger = jax.random.uniform(second, mean.shape, mean.dtype) < 1 / (1 + ratio)
+        return jnp.where(larger, mean * ratio, mean / ratio)
 
     def saturated(self, y: Array, dispersion: Array) -> Array:
         return -(jnp.log(2 * math.pi * dispersion) + 3 * jnp.log(y)) / 2

@@ -12,7 +12,7 @@ from ..._inputs import Data, as_nonnegative, require
 from ..._modules import replace
 from ..._trainable import FROZEN
 from .._links import AbstractLink, Log
-from .base import LEAST_CURVATURE, AbstractFamily, poisson_saturated, safe_log
+from .base import LEAST_CURVATURE, AbstractFamily, count_deviance, poisson_saturated, safe_log
 from .continuous import Gamma
 from .poisson_draws import poisson
 
@@ -25,20 +25,26 @@ class _AbstractCount(AbstractFamily):
     def supports(self, y: Data) -> Data:
         return y >= 0
 
-    def _log_ratio(self, y: Array, eta: Array, link: AbstractLink) -> Array:
-        """y log(y / mean): zero for a count of 0 at a rate of 0, and NaN at a negative rate."""
-        if isinstance(link, Log):
-            return y * (safe_log(y) - eta)
-        mean = link.mean(eta)
-        return y * jnp.log(jnp.where(y > 0, y, 1) / jnp.where((y == 0) & (mean == 0), 1, mean))
+    def can_separate(self, link: AbstractLink) -> bool:
+        return isinstance(link, Log)
+
+    def is_extreme(self, y: Array) -> Array:
+        return y == 0
 
 
 @final
 class Poisson(_AbstractCount):
     """Counts whose variance is their mean."""
 
+    def _log_ratio(self, y: Array, eta: Array, link: AbstractLink) -> Array:
+        """log(y / mean): finite for a count of 0, even at a rate of 0; NaN at a negative rate."""
+        if isinstance(link, Log):
+            return safe_log(y) - eta
+        mean = link.mean(eta)
+        return jnp.log(jnp.where(y > 0, y, 1) / jnp.where((y == 0) & (mean == 0), 1, mean))
+
     def deviance(self, y: Array, eta: Array, link: AbstractLink) -> Array:
-        return 2 * (self._log_ratio(y, eta, link) + link.mean(eta) - y)
+        return count_deviance(y, link.mean(eta), self._log_ratio(y, eta, link))
 
     def variance(self, mean: Array) -> Array:
         return mean
@@ -88,12 +94,21 @@ class NegativeBinomial(_AbstractCount):
         return replace(self, log_alpha=value)
 
     def deviance(self, y: Array, eta: Array, link: AbstractLink) -> Array:
+        """That of `y` successes and `1 / alpha` failures, a form in which nothing large cancels."""
+        size, counted = 1 / self.alpha, y > 0
         if isinstance(link, Log):
-            spread = jax.nn.softplus(jnp.log(self.alpha) + eta)
+            log_odds = jnp.log(self.alpha) + eta
+            log_failure, log_success = jax.nn.log_sigmoid(-log_odds), jax.nn.log_sigmoid(log_odds)
+            success = jnp.exp(log_success)
         else:
-            spread = jnp.log1p(self.alpha * link.mean(eta))
-        excess = (y + 1 / self.alpha) * (jnp.log1p(self.alpha * y) - spread)
-        return 2 * (self._log_ratio(y, eta, link) - excess)
+            odds = self.alpha * link.mean(eta)
+            log_failure, success = -jnp.log1p(odds), odds / (1 + odds)
+            log_success = -jnp.log1p(1 / jnp.where(~counted & (odds == 0), 1, odds))
+            log_success = jnp.where(odds < 0, jnp.nan, log_success)
+        of_successes = -jnp.log1p(size / jnp.where(counted, y, 1)) - log_success
+        of_failures = -jnp.log1p(self.alpha * y) - log_failure
+        deviance = count_deviance(y, (y + size) * success, of_successes)
+        return deviance + count_deviance(size, (y + size) * jnp.exp(log_failure), of_failures)
 
     def variance(self, mean: Array) -> Array:
         return mean + self.alpha * mean**2

@@ -1,4 +1,4 @@
-"""Poisson draws. JAX's sampler draws dozens of uniform numbers for each; inversion takes one."""
+"""Poisson draws by inversion. JAX's sampler is slower, and always works in float32."""
 
 import math
 
@@ -20,11 +20,24 @@ def poisson(key: PRNGKeyArray, mean: Array) -> Array:
     # Past this, the chance of a zero would underflow.
     small = (mean >= 0) & (mean < -0.7 * math.log(jnp.finfo(mean.dtype).tiny))
     counts = _inverted(jax.random.uniform(key, mean.shape, mean.dtype), jnp.where(small, mean, 0))
-    return lax.cond(
-        small.all(),
-        lambda: counts,
-        lambda: jnp.where(small, counts, jax.random.poisson(jax.random.fold_in(key, 1), mean)),
-    )
+
+    def with_large() -> Array:
+        normal = jax.random.normal(jax.random.fold_in(key, 1), mean.shape, mean.dtype)
+        return jnp.where(small, counts, _of_large_mean(normal, mean))
+
+    return lax.cond(small.all(), lambda: counts, with_large)
+
+
+def _of_large_mean(normal: Array, mean: Array) -> Array:
+    """The count at the quantile of a normal draw, by its Cornish-Fisher expansion.
+
+    From a mean of 60 up, the distribution function is off by less than 1e-5.
+    """
+    root, square = jnp.sqrt(mean), normal**2
+    excess = root * normal + (2 + square) / 6 - normal * (2 + square) / (72 * root)
+    excess += (-8 / 405 + square * (7 / 810 + square / 270)) / mean
+    whole = jnp.floor(mean)
+    return jnp.maximum(whole + jnp.floor(mean - whole + excess), 0)
 
 
 def _inverted(share: Array, mean: Array) -> Array:

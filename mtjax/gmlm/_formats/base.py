@@ -1,6 +1,7 @@
 """A format is a network of arrays. How it contracts follows from the labels of their axes."""
 
 import abc
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
@@ -12,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..._inputs import as_count
+from ..._jit import is_concrete, precise
 from ..._memory import require_memory
 from ..._modules import AbstractModule
 from .._covariates.base import AbstractCovariates, Scores, Shape, modes
@@ -48,10 +50,9 @@ def as_ranks(rank: Any, count: int, each: str) -> list[int]:
     return [as_count("rank", one) for one in rank]
 
 
-def matrix_freedom(sizes: Sequence[int], rank: int) -> int:
-    """Of a matrix of at most this rank."""
-    rank = min(rank, *sizes)
-    return rank * (sum(sizes) - rank)
+def least(*counts: Any) -> Any:
+    """`min`, for counts that may be traced."""
+    return min(counts) if is_concrete(counts) else functools.reduce(jnp.minimum, counts)
 
 
 class AbstractFormat(AbstractModule):
@@ -82,8 +83,8 @@ class AbstractFormat(AbstractModule):
         """The labels of each array's axes. Those on the covariates' side come first."""
 
     @abc.abstractmethod
-    def freedom(self, sizes: Shape) -> int:
-        """`degrees_of_freedom`, if the modes had these sizes."""
+    def freedom(self, sizes: Shape) -> Any:
+        """`degrees_of_freedom`, if the modes had these sizes, which may be traced."""
 
     def normalised(self) -> Self:
         """The same tensor in its standard form."""
@@ -209,8 +210,7 @@ class AbstractFormat(AbstractModule):
         """B itself."""
         size = math.prod(self.shape) * self.arrays[0].dtype.itemsize
         require_memory(size, "The full tensor", "Use its factors.")
-        with jax.default_matmul_precision("highest"):
-            return self._unfolded().reshape(self.shape)
+        return precise(self._unfolded)().reshape(self.shape)
 
     def _unfolded(self) -> Array:
         return self.joined(self.side(False), self.cut) @ self.loadings().T

@@ -5,12 +5,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self, final
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ..._jit import is_concrete
 from .._covariates.base import Shape, modes
-from .base import AbstractFormat, Labels, as_ranks
+from .base import AbstractFormat, Labels, as_ranks, least
 
 # The most parameters of a ring for which its degrees of freedom are found exactly.
 _MOST_PROBED = 1000
@@ -39,9 +41,9 @@ def _attainable(widths: Sequence[int], sizes: Shape) -> list[int]:
     """No bond is wider than its neighbour times the mode between them."""
     widths = list(widths)
     for k, size in enumerate(sizes):
-        widths[k + 1] = min(widths[k + 1], widths[k] * size)
+        widths[k + 1] = least(widths[k + 1], widths[k] * size)
     for k, size in reversed(list(enumerate(sizes))):
-        widths[k] = min(widths[k], widths[k + 1] * size)
+        widths[k] = least(widths[k], widths[k + 1] * size)
     return widths
 
 
@@ -89,8 +91,8 @@ class TensorTrain(_AbstractChain):
             )
         return self.with_arrays(cores)
 
-    def freedom(self, sizes: Shape) -> int:
-        return _freedom(_attainable(self._widths, sizes), sizes) if all(sizes) else 0
+    def freedom(self, sizes: Shape) -> Any:
+        return _freedom(_attainable(self._widths, sizes), sizes) * (least(*sizes) > 0)
 
 
 @final
@@ -119,8 +121,17 @@ class TensorRing(_AbstractChain):
     def rank(self) -> tuple[int, ...]:
         return tuple(self._widths[not self.covariate_shape :][: len(self.shape)])
 
-    def freedom(self, sizes: Shape) -> int:
-        return _ring_freedom(tuple(self._widths), sizes)
+    def freedom(self, sizes: Shape) -> Any:
+        widths = tuple(self._widths)
+
+        def count(sizes: Shape) -> np.int32:
+            return np.int32(_ring_freedom(widths, tuple(map(int, sizes))))
+
+        if is_concrete(sizes):
+            return int(count(sizes))
+        # It has no formula to trace.
+        result = jax.ShapeDtypeStruct((), np.int32)
+        return jax.pure_callback(count, result, sizes, vmap_method="sequential")
 
 
 @functools.cache

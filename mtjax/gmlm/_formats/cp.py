@@ -12,7 +12,7 @@ from ..._inputs import as_count
 from ..._jit import jit
 from .._covariates.base import AbstractCovariates, Scores, Shape, khatri_rao, modes
 from .._covariates.dense import DenseCovariates
-from .base import AbstractFormat, Labels, matrix_freedom
+from .base import AbstractFormat, Labels, least
 
 
 def with_hidden_modes(
@@ -92,11 +92,14 @@ class CP(AbstractFormat):
     def balanced(self) -> "CP":
         return self._evened(0)
 
-    def freedom(self, sizes: Shape) -> int:
-        long = [size for size in sizes if size != 1]
-        if len(long) == 2:
-            return matrix_freedom(long, self.rank)
-        return max(0, min(self.rank * (sum(long) - len(long) + 1), math.prod(long)))
+    def freedom(self, sizes: Shape) -> Any:
+        entries = math.prod(sizes)
+        length = sum(sizes) - len(sizes) + 1
+        # With two long modes B is a matrix, whose factors can also be mixed with one another.
+        is_matrix = sum(1 * (size > 1) for size in sizes) == 2
+        shorter = least(*(size + entries * (size <= 1) for size in sizes))
+        rank = least(self.rank, shorter + self.rank * (1 - is_matrix))
+        return least(rank * (length - is_matrix * (rank - 1)), entries) * (entries > 0)
 
 
 @jit()

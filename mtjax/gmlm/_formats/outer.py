@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._covariates.base import AbstractCovariates, Scores, Shape, modes
-from .base import AbstractFormat, Labels, as_ranks, einsum
+from .base import AbstractFormat, Labels, as_ranks, einsum, least
 
 
 @final
@@ -74,6 +74,6 @@ class OuterProduct(AbstractFormat):
     def _unfolded(self) -> Array:
         return einsum(self.nodes, tuple(range(2 * self.split)))
 
-    def freedom(self, sizes: Shape) -> int:
+    def freedom(self, sizes: Shape) -> Any:
         pairs = zip(sizes[: self.split], sizes[self.split :], strict=True)
-        return (sum(map(math.prod, pairs)) - self.split + 1) * all(sizes)
+        return (sum(map(math.prod, pairs)) - self.split + 1) * (least(*sizes) > 0)

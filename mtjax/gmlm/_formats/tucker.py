@@ -9,14 +9,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._covariates.base import Shape, modes
-from .base import AbstractFormat, Labels, as_ranks
+from .base import AbstractFormat, Labels, as_ranks, least
 from .cp import with_hidden_modes
 
 
 def _attainable(ranks: Sequence[int], sizes: Shape) -> list[int]:
     """No rank exceeds its mode, or the product of the others."""
-    ranks = [min(pair) for pair in zip(ranks, sizes, strict=True)]
-    return [min(rank, math.prod(ranks[:k] + ranks[k + 1 :])) for k, rank in enumerate(ranks)]
+    ranks = [least(*pair) for pair in zip(ranks, sizes, strict=True)]
+    return [least(rank, math.prod(ranks[:k] + ranks[k + 1 :])) for k, rank in enumerate(ranks)]
 
 
 @final
@@ -76,6 +76,6 @@ class Tucker(AbstractFormat):
             core, factors = jnp.tensordot(core, triangle, (0, 1)), [*factors, orthonormal]
         return self.with_arrays([*factors, core])
 
-    def freedom(self, sizes: Shape) -> int:
+    def freedom(self, sizes: Shape) -> Any:
         ranks = _attainable(self.core.shape, sizes)
         return math.prod(ranks) + sum(r * (n - r) for r, n in zip(ranks, sizes, strict=True))

@@ -1,7 +1,7 @@
 """What a basis of one input must say."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -59,6 +59,9 @@ class AbstractBasis(AbstractModule):
     )
     scale: Data | None = eqx.field(converter=_as_scale, default=None, kw_only=True)
 
+    # Whether the functions stay bounded outside the domain.
+    bounded: ClassVar[bool] = False
+
     @property
     @abc.abstractmethod
     def size(self) -> int:
@@ -68,12 +71,17 @@ class AbstractBasis(AbstractModule):
     def functions(self, t: Scalar) -> Float[Array, " size-1"]:
         """The non-constant functions, unscaled, at a point `t` in the units of [-1, 1]."""
 
+    @property
+    def degrees(self) -> np.ndarray:
+        """The degree or harmonic of each non-constant function, from 1."""
+        return np.arange(1, self.size)
+
     def default_domain(self, x: Points, weights: Weights) -> tuple[Array, Array]:
         return extent(x, weights)
 
     def default_profile(self, t: Points, weights: Weights) -> ArrayLike:
         """The default scale of each function, before allowing for the number of inputs."""
-        return 0.5 ** np.minimum(np.arange(self.size - 1), 10)
+        return 0.5 ** np.minimum(self.degrees - 1, 10)
 
     def written(self, name: str, centre: float, slope: float) -> tuple[list[str], np.ndarray]:
         """Labels of expressions in the input, and each function as a sum of 1 and those."""

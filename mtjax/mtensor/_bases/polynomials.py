@@ -87,7 +87,8 @@ class Hermite(AbstractPolynomial):
 
     def default_domain(self, x: Points, weights: Weights) -> tuple[Array, Array]:
         share = weights / weights.sum()
-        mean = share @ x
+        rough = share @ x
+        mean = rough + share @ (x - rough)  # a long sum of large values loses digits
         variance = share @ (x - mean) ** 2
         deviation = jnp.sqrt(jnp.where(variance > 0, variance, 1))
         return mean - deviation, mean + deviation

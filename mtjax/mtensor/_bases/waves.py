@@ -1,7 +1,7 @@
 """Bases of sines and cosines."""
 
 import math
-from typing import Any, final
+from typing import Any, ClassVar, final
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -37,6 +37,8 @@ class CosinePowers(AbstractPolynomial):
     [-1.0, 1.0]
     """
 
+    bounded: ClassVar[bool] = True
+
     def __init__(
         self,
         degree: int,
@@ -66,6 +68,8 @@ class Fourier(AbstractBasis):
     [1.0, 0.0, 1.0, 0.0]
     """
 
+    bounded: ClassVar[bool] = True
+
     harmonics: int = eqx.field(static=True)
 
     def __init__(
@@ -87,8 +91,12 @@ class Fourier(AbstractBasis):
         angles = math.pi / 2 * t * jnp.arange(1, self.harmonics + 1, dtype=t.dtype)
         return jnp.stack([jnp.cos(angles), jnp.sin(angles)], axis=1).ravel()
 
+    @property
+    def degrees(self) -> np.ndarray:
+        return np.repeat(np.arange(1, self.harmonics + 1), 2)
+
     def default_profile(self, t: Points, weights: Weights) -> ArrayLike:
-        return 1 / np.repeat(np.arange(1, self.harmonics + 1), 2)
+        return 1 / self.degrees
 
     def written(self, name: str, centre: float, slope: float) -> tuple[list[str], np.ndarray]:
         angles = (_angle(name, centre, k * slope) for k in range(1, self.harmonics + 1))

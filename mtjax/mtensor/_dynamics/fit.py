@@ -9,13 +9,14 @@ from jaxtyping import Array, ArrayLike, Float
 from ..._inputs import Data, Names, as_array, by_name, column_names, finite, float_type, require
 from ..._jit import array_library, is_concrete, is_eager
 from ..._modules import replace
+from ..._sharding import follows_data
 from ..._status import AbstractFit, Status, announce
 from .._bases.base import AbstractBasis
 from .._bases.polynomials import Legendre
 from .._checks import checked_solver, pose
 from .._result import MTensorFit
+from .._rows import merged
 from .._solvers.base import AbstractMTensorSolver
-from .._solvers.least_squares import LeastSquares
 from .._solvers.sparse import Sparse, fit_sparse
 from .._sparse.search import Effort
 from .derivatives import LEAST_SAMPLES, differentiate
@@ -42,6 +43,7 @@ class DynamicsFit(AbstractFit):
         return f"{kind} of {size}", self.regression._facts()[1]
 
 
+@follows_data()
 def fit_dynamics(
     states: Trajectories,
     derivatives: Trajectories | None = None,
@@ -61,8 +63,8 @@ def fit_dynamics(
         derivatives: In the form of `states`. For a map they are the next states, and by default
             each state's successor in its trajectory.
         basis: One basis for all inputs, or one for each state and then each control.
-        solver: Any m-tensor solver. The default is `Sparse()`; as that cannot be traced, under
-            jit, vmap or grad it is `LeastSquares()`.
+        solver: Any m-tensor solver. The default is `Sparse()`, which cannot be traced; so under
+            jit, vmap or grad, name another.
         ts: In place of `derivatives`: the time step, the times, or times for each trajectory.
             Derivatives are then estimated, eagerly, and those near the ends count for less.
         controls: The control inputs at each time, in the form of `states`.
@@ -79,6 +81,11 @@ def fit_dynamics(
         raise ValueError("A discrete map takes one step from each state, and no `ts`.")
     if not discrete and (derivatives is None) == (ts is None):
         raise ValueError("Give either `derivatives` or `ts`; or `discrete=True`, for a map.")
+    if solver is None and not is_eager():
+        raise ValueError(
+            "`fit_dynamics` searches for its terms, which cannot run under jit, vmap or grad. "
+            "Fit it outside, or name a solver, such as `solver=mtjax.LeastSquares()`."
+        )
     if states is None:
         raise TypeError("`states` is None; pass an array of numbers.")
     several = _are_several(states)
@@ -111,14 +118,16 @@ def fit_dynamics(
                 *(names or (f"x{i}" for i in range(count))),
                 *(control_names or (f"u{i}" for i in range(x.shape[1] - count))),
             )
-    solver = checked_solver(solver or (Sparse() if is_eager() else LeastSquares()))
+    solver = checked_solver(Sparse() if solver is None else solver)
     problem = pose(x, joined(targets).reshape(-1, *shape), joined(shares)[:, 0], basis, solver)
     problem = replace(problem, names=names)
+    if solver.chooses:
+        problem, _ = merged(problem)
     if isinstance(solver, Sparse):
         fit = fit_sparse(problem, Effort(), errors, own_units=True)
     else:
         fit = solver.solve(problem)
-    announce(fit.status)
+    announce(fit.status, depth=2)
     return DynamicsFit(
         model=DynamicalSystem(fit.model, bool(discrete)), status=fit.status, regression=fit
     )

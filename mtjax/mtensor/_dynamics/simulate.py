@@ -11,16 +11,29 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from ..._inputs import as_array, as_count, as_nonnegative, by_name, cast, finite, require
+from ..._inputs import (
+    as_array,
+    as_count,
+    as_nonnegative,
+    by_name,
+    cast,
+    column_names,
+    finite,
+    require,
+)
 from ..._jit import is_concrete, precise
 from ..._memory import require_memory
+from ..._sharding import follows_data
 from .model import DynamicalSystem
+
+_STEPS_WITH_CONTROLS = 1000
 
 
 class SimulationWarning(RuntimeWarning):
     """An eager simulation ended before its last time."""
 
 
+@follows_data()
 def simulate(
     model: DynamicalSystem,
     x0: ArrayLike,
@@ -43,10 +56,12 @@ def simulate(
         ts: Rising or falling times.
         solver: A diffrax solver, by default `Tsit5()`. One that cannot adapt steps along `ts`.
         controls: A function of time; one value; or a value for each of `ts`, joined linearly.
+            While they vary, no step passes over one of `ts`; and for a function, none is longer
+            than a thousandth of the run.
         adaptive: False makes any solver step along `ts`, which also allows forward derivatives.
         tol: The error of an adaptive step, relative to each state's size and range. The default
             is 1e-9, or 1e-5 in float32.
-        max_steps: The most adaptive steps.
+        max_steps: The most adaptive steps, besides those that `controls` demand.
 
     >>> x = np.linspace(0, 1, 20)
     >>> model = mtjax.fit_dynamics(x, -x).model
@@ -96,16 +111,17 @@ def simulate(
 
 
 def _checked_controls(model: DynamicalSystem, controls: Any, times: int) -> Any:
-    """None, a function, or a value for each time."""
+    """None, a function, one value, or a value for each time."""
     model.require_controls(controls)
     if controls is None or callable(controls):
         return controls
     names = model.field.names and model.field.names[-model.controls :]
-    values = as_array("controls", by_name(controls, names))
+    one_value = model.controls > 1 and column_names(controls) is None
+    values = as_array("controls", by_name(controls, names, "controls", sample=one_value))
     require("controls", values, finite(values), "controls must be finite")
     values = cast("controls", values, model.field.intercept.dtype)
     if values.size == model.controls:
-        return values.reshape(-1)[None].repeat(times, axis=0)
+        return values.reshape(-1)
     if not 0 <= times - len(values) <= model.discrete or values[0].size != model.controls:
         raise ValueError(f"`controls` has shape {values.shape}, not {(times, model.controls)}.")
     return values.reshape(len(values), -1)
@@ -122,7 +138,7 @@ def _report(reached: np.ndarray, tired: np.ndarray, ts: np.ndarray) -> None:
         f"The system {what} at t = {ts[0] + reached[first]:.6g}{many * (len(reached) > 1)}; "
         f"later states are NaN.{remedy * bool(tired[first])}",
         SimulationWarning,
-        stacklevel=3,
+        stacklevel=4,
     )
 
 
@@ -146,6 +162,8 @@ def _simulate(
     def control(t: Any) -> Any:
         if controls is None or callable(controls):
             return controls and controls(origin + t)
+        if controls.ndim == 1:
+            return controls
         sign, known = jnp.sign(ts[-1]), ts[: len(controls)]
         return jax.vmap(jnp.interp, (None, None, 1))(sign * t, sign * known, controls)
 
@@ -171,6 +189,17 @@ def _simulate(
         size = jnp.where(box[1] > box[0], box[1] - box[0], 1).reshape(x0.shape)
         # At a blow-up the steps shrink until time stands still.
         least = lax.stop_gradient(8 * jnp.finfo(ts.dtype).eps * abs(ts[-1]))
+        longest, knots, limit = None, None, max_steps or 0
+        # A system at rest would take ever longer steps, and never see a pulse.
+        if callable(controls):
+            longest = lax.stop_gradient(abs(ts[-1])) / _STEPS_WITH_CONTROLS
+            limit += _STEPS_WITH_CONTROLS
+        if callable(controls) or np.ndim(controls) == 2:
+            knots = lax.stop_gradient(ts)
+            limit += len(ts)
+        controller = diffrax.PIDController(
+            tol, tol * size / 100, dtmin=least, dtmax=longest, force_dtmin=False, step_ts=knots
+        )
         solution = diffrax.diffeqsolve(
             term,
             solver,
@@ -179,10 +208,8 @@ def _simulate(
             None,
             x0,
             saveat=diffrax.SaveAt(subs=[diffrax.SubSaveAt(ts=ts), diffrax.SubSaveAt(t1=True)]),
-            stepsize_controller=diffrax.PIDController(
-                tol, tol * size / 100, dtmin=least, force_dtmin=False
-            ),
-            max_steps=max_steps,
+            stepsize_controller=controller,
+            max_steps=limit,
             throw=False,
         )
         (states, _), (_, end), result = solution.ys, solution.ts, solution.result  # pyright: ignore

@@ -112,10 +112,14 @@ def _by_rank(problem: Problem, alpha: Array | None) -> MTensorFit:
     return fit_directions(problem, directions, alpha)
 
 
+def explicit_memory(problem: Problem) -> int:
+    return 10 * problem.features**2 + 3 * problem.samples * problem.basis.scale.size
+
+
 def solve_explicit(problem: Problem, alpha: Array | None) -> MTensorFit:
     """By the normal equations where they are safe, else on the directions that an SVD finds."""
     problem.require_memory(
-        10 * problem.features**2 + 3 * problem.samples * problem.basis.scale.size,
+        explicit_memory(problem),
         "Use a smaller basis, or `solver=mtjax.ALI(max_rows=...)`.",
     )
     return unless(*_by_cholesky(problem, alpha), lambda: _by_rank(problem, alpha))

@@ -14,8 +14,8 @@ from .._result import MTensorFit
 from .._solve import solve
 from .base import AbstractMTensorSolver
 from .explicit import solve_explicit
+from .ridge_path import choose_alpha
 from .rows import fit_independent_rows
-from .spectral import choose_alpha
 
 
 @final
@@ -58,6 +58,10 @@ class Ridge(AbstractMTensorSolver):
         automatic = alpha is None or isinstance(alpha, str)
         self.alpha = None if automatic else as_nonnegative("alpha", alpha)
 
+    @property
+    def chooses(self) -> bool:
+        return self.alpha is None
+
     def solve(self, problem: Problem) -> MTensorFit:
         if self.alpha is None:
             return _solve(problem, choose_alpha(problem))
@@ -65,7 +69,10 @@ class Ridge(AbstractMTensorSolver):
 
 
 @jit()
-def _by_cholesky(problem: Problem, alpha: Array | None) -> tuple[Array, MTensorFit]:
+def by_cholesky(
+    problem: Problem, alpha: Array | None, only: Array | None = None
+) -> tuple[Array, MTensorFit]:
+    """Whether the fit is reliable, and the fit. `only` is as in `kernels.solve`."""
     cores, live = problem.basis(problem.x), problem.weights > 0
     ridge = (0 if alpha is None else alpha) / jnp.where(live, problem.weights, 1)
     z, constant, reliable, loo = solve(
@@ -75,6 +82,7 @@ def _by_cholesky(problem: Problem, alpha: Array | None) -> tuple[Array, MTensorF
         live,
         intercept=problem.intercept,
         leave_one_out=problem.leave_one_out,
+        only=only,
     )
     squared_error = problem.weights @ (ridge[:, None] * z) ** 2
     diagnostics = Diagnostics(reliable, live.sum(), squared_error, loo)
@@ -83,14 +91,15 @@ def _by_cholesky(problem: Problem, alpha: Array | None) -> tuple[Array, MTensorF
     return reliable, problem.report(model, diagnostics, alpha, rows)
 
 
+def gram_memory(problem: Problem) -> int:
+    matrices = 5 if problem.leave_one_out else 2
+    return problem.samples * (matrices * problem.samples + 4 * problem.basis.scale.size)
+
+
 def _solve(problem: Problem, alpha: Array | None) -> MTensorFit:
     if problem.few_features:
         return solve_explicit(problem, alpha)
-    samples = problem.samples
-    problem.require_memory(
-        samples * ((5 if problem.leave_one_out else 2) * samples + 4 * problem.basis.scale.size),
-        "Use `solver=mtjax.ALI(max_rows=...)`, which forms no Gram matrix.",
-    )
-    return unless(
-        *_by_cholesky(problem, alpha), lambda: fit_independent_rows(problem, 0.0, samples, alpha)
-    )
+    remedy = "Leave out the `solver`, or use `mtjax.ALI(max_rows=...)`, which forms no Gram matrix."
+    problem.require_memory(gram_memory(problem), remedy)
+    reliable, fit = by_cholesky(problem, alpha)
+    return unless(reliable, fit, lambda: fit_independent_rows(problem, 0.0, problem.samples, alpha))

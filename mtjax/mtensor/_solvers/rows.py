@@ -19,15 +19,19 @@ _CHUNK = 16384
 _FIRST_CAPACITY = 256
 
 
+def rows_memory(problem: Problem, capacity: int) -> int:
+    pool = min(problem.samples, capacity + _chunk_size(capacity))
+    return pool * (capacity + 3 * problem.basis.scale.size) + 6 * capacity**2
+
+
 def fit_independent_rows(
     problem: Problem, tol: ArrayLike, max_rows: int | None, alpha: Array | None
 ) -> MTensorFit:
     limit = min(problem.samples, problem.features, max_rows or problem.samples)
     capacity = limit if max_rows else min(limit, _FIRST_CAPACITY)
     while True:
-        pool = min(problem.samples, capacity + _chunk_size(capacity))
         problem.require_memory(
-            pool * (capacity + 3 * problem.basis.scale.size) + 6 * capacity**2,
+            rows_memory(problem, capacity),
             f"That is for {capacity:,} rows; use `mtjax.ALI` with a smaller `max_rows`.",
         )
         with threads_for(capacity**2):

@@ -36,6 +36,10 @@ class Sparse(AbstractMTensorSolver):
     y = 2 + 1*x3*x11**2
     """
 
+    @property
+    def chooses(self) -> bool:
+        return True
+
     def solve(self, problem: Problem) -> MTensorFit:
         return fit_sparse(problem, Effort())
 

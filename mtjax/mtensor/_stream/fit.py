@@ -10,9 +10,20 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Int
 
-from ..._inputs import as_array, cast, filled, finite, require, require_nonnegative
+from ..._inputs import (
+    Names,
+    as_array,
+    by_name,
+    cast,
+    column_names,
+    filled,
+    finite,
+    require,
+    require_nonnegative,
+)
 from ..._jit import array_library, is_concrete, is_eager, jit
 from ..._modules import replace
+from ..._sharding import follows_data
 from ..._status import AbstractFit, Status
 from ..._threads import threads_for
 from ..._trainable import FROZEN
@@ -33,6 +44,7 @@ class StreamFit(AbstractFit):
     status: Status
     samples: Int[Array, ""]
     memory: Memory = eqx.field(metadata=FROZEN, repr=False)
+    response_names: Names = eqx.field(static=True, default=None)
 
     @property
     def model(self) -> KernelModel:
@@ -44,13 +56,15 @@ class StreamFit(AbstractFit):
         """The number of rows that are kept."""
         return (self.memory.kept.weights > 0).sum()
 
+    @follows_data()
     def update(self, x: Any, y: Any, weights: Any = 1.0) -> "StreamFit":
         """The fit with one more sample, or a batch.
 
         For r rows kept, a sample costs O(r * (inputs * functions + r)) on average. Under jit, a
         sample that is not finite is left out, and the status becomes `invalid_input`.
         """
-        kept, y = self.memory.kept, as_array("y", y)
+        kept = self.memory.kept
+        y = as_array("y", by_name(y, self.response_names, "y", sample=not column_names(y)))
         shape, dtype, sample = kept.offset.shape, kept.x.dtype, y.shape == kept.offset.shape
         x, weights = kept.basis.points(x, kept.names, sample=sample), as_array("weights", weights)
         batch = () if sample else (len(x),)
@@ -79,6 +93,7 @@ class StreamFit(AbstractFit):
         return "Streamed m-tensor regression", {"samples": self.samples, "rows": rows}
 
 
+@follows_data()
 def fit_stream(
     x: ArrayLike,
     y: ArrayLike,
@@ -112,7 +127,7 @@ def fit_stream(
         raise ValueError(
             f"Input {used.argmin()} does not vary in the first samples; give the basis a `domain`."
         )
-    return fit
+    return replace(fit, response_names=column_names(y))
 
 
 def _batch_size(capacity: int) -> int:

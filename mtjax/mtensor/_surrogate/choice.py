@@ -97,7 +97,9 @@ def _held_out(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
     live = np.flatnonzero(weights)
     _, first, point = np.unique(x[live], axis=0, return_index=True, return_inverse=True)
     if len(live) < 5:
-        raise ValueError("`fit_surrogate` needs 5 samples or more; use `fit_mtensor` for fewer.")
+        raise ValueError(
+            "`fit_surrogate` needs 5 samples or more, copies aside; use `fit_mtensor`."
+        )
     # If the points are a few levels measured over and over, new samples are copies too.
     labels = first[point.ravel()] if len(first) > len(live) / 3 else np.arange(len(live))
     distinct = np.unique(labels)

@@ -2,27 +2,31 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, final
+from typing import final
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from ..._batches import in_batches
-from ..._inputs import as_array, as_nonnegative, normal_reach
-from ..._jit import require_eager
+from ..._inputs import as_array, as_nonnegative
+from ..._jit import jit, require_eager
 from ..._modules import replace
-from ..._status import AbstractFit, Status, announce, progress
-from .._bases.base import AbstractBasis, Domain, Points
+from ..._sharding import follows_data
+from ..._status import Status, announce, progress
+from .. import _process as process
+from .._bases.base import AbstractBasis, Domain
 from .._bases.polynomials import Legendre
 from .._bases.waves import Fourier
 from .._checks import pose
+from .._error_bars import AbstractFitWithErrorBars, deviations
 from .._models import AbstractMTensorModel
-from . import process
+from .._problem import Problem
+from .._rows import merged
 from .choice import Choice
 
 
+@follows_data()
 def log_marginal_likelihood(
     x: ArrayLike,
     y: ArrayLike,
@@ -50,11 +54,12 @@ def log_marginal_likelihood(
 
 
 @final
-class SurrogateFit(AbstractFit):
+class SurrogateFit(AbstractFitWithErrorBars):
     """A fitted `model`, its error bars, and what was chosen.
 
     `estimated_error` is the RMSE of each output on samples that were held out of every choice of
-    terms and scales. `relative_error` is that over the RMSE of predicting the mean.
+    terms and scales. `relative_error` is that over the RMSE, on the same samples, of
+    predicting the mean of the others; so the mean itself scores 1.
     """
 
     model: AbstractMTensorModel
@@ -64,17 +69,6 @@ class SurrogateFit(AbstractFit):
     spread: process.KernelSpread | process.TermSpread
     form: str = eqx.field(static=True)
     held_out: int = eqx.field(static=True)
-
-    def predict_std(self, x: ArrayLike, *, noise: bool = True) -> Float[Array, "samples *outputs"]:
-        """The standard deviation of a new observation; with `noise=False`, of the function."""
-        return _deviations(self.model, self.spread, x, noise)
-
-    def predict_interval(
-        self, x: ArrayLike, *, level: float = 0.95, noise: bool = True
-    ) -> tuple[Float[Array, "samples *outputs"], Float[Array, "samples *outputs"]]:
-        """The low and high ends for a new observation; with `noise=False`, for the function."""
-        mean, reach = self.model.predict(x), normal_reach(level) * self.predict_std(x, noise=noise)
-        return mean - reach, mean + reach
 
     def _facts(self) -> tuple[str, dict[str, object]]:
         errors = (np.asarray(a).ravel()[:8] for a in (self.estimated_error, self.relative_error))
@@ -86,22 +80,14 @@ class SurrogateFit(AbstractFit):
         }
 
 
-def _of_function(spread: Any, x: Points) -> Array:
-    return jnp.sqrt(spread(x))[:, None] * jnp.sqrt(spread.variance)
+@jit()
+def _distinct(problem: Problem) -> Problem:
+    """With copies merged and weights of mean one, so that neither's number changes the fit."""
+    problem, _ = merged(problem)
+    return replace(problem, weights=problem.weights / problem.mean_weight)
 
 
-def _of_observation(spread: Any, x: Points) -> Array:
-    return jnp.sqrt(spread(x) + spread.noise)[:, None] * jnp.sqrt(spread.variance)
-
-
-def _deviations(model: AbstractMTensorModel, spread: Any, x: Any, noise: bool) -> Array:
-    function, width = _of_observation if noise else _of_function, len(spread.factor)
-    values = in_batches(
-        function, spread, model.basis.points(x, model.names), width + spread.basis.scale.size
-    )
-    return values.reshape(len(values), *model.intercept.shape)
-
-
+@follows_data()
 def fit_surrogate(
     x: ArrayLike, y: ArrayLike, *, domain: Domain | None = None, weights: ArrayLike | None = None
 ) -> SurrogateFit:
@@ -125,16 +111,18 @@ def fit_surrogate(
     require_eager("`fit_surrogate`")
     inputs = max(math.prod(as_array("x", x).shape[1:]), 1)
     degree = 16 if inputs <= 4 else max(4, min(10, 600 // inputs))
-    smooth = pose(x, y, weights, Legendre(degree, domain=domain))
+
+    def posed(basis: AbstractBasis) -> Problem:
+        return _distinct(pose(x, y, weights, basis))
+
+    smooth = posed(Legendre(degree, domain=domain))
     with progress("choosing a surrogate", "stages") as bar:
-        choice = Choice(
-            smooth, lambda: pose(x, y, weights, Fourier(degree, domain=domain)), bar.update
-        )
+        choice = Choice(smooth, lambda: posed(Fourier(degree, domain=domain)), bar.update)
         best = choice.winner()
         (model, spread, description), trial = choice.refitted(best)
 
     # Error bars are stretched until they would have suited the held-out samples.
-    promised = np.asarray(_deviations(*trial.fitted[:2], choice.points, True), float)
+    promised = np.asarray(deviations(*trial.fitted[:2], choice.points, True), float)
     promised = promised.reshape(trial.squares.shape) ** 2
     ratios = trial.squares / np.maximum(promised, 1e-300)
     # In mean square, and so that 1.96 deviations cover a new sample 95 times in 100.
@@ -142,13 +130,15 @@ def fit_surrogate(
     stretch = np.maximum(ratios.mean(axis=0), covering)
     variance = np.asarray(spread.variance) * np.clip(stretch, 0.5, 1e4)
     mse, shape, dtype = choice.shares @ best.squares, smooth.offset.shape, smooth.x.dtype
+    of_mean = choice.shares @ choice.mean.squares
+    relative = np.divide(mse, of_mean, out=np.ones_like(mse), where=of_mean > 0)
     status = Status.success if np.isfinite(np.asarray(model.intercept)).all() else Status.not_finite
-    announce(status)
+    announce(status, depth=2)
     return SurrogateFit(
         model=model,
         status=status,
         estimated_error=jnp.asarray(np.sqrt(mse).astype(dtype).reshape(shape)),
-        relative_error=jnp.asarray(np.sqrt(mse / choice.sizes).astype(dtype).reshape(shape)),
+        relative_error=jnp.asarray(np.sqrt(relative).astype(dtype).reshape(shape)),
         spread=replace(spread, variance=jnp.asarray(variance.astype(dtype))),
         form=description,
         held_out=len(choice.points),

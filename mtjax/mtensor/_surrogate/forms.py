@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ..._inputs import in_dtype
 from ..._modules import replace
 from ..._threads import threads_for
 from .._bases.waves import Fourier
 from .._models import AbstractMTensorModel, SumModel, TermModel
 from .._problem import Problem
+from .._process import KernelSpread, TermSpread, condition, term_spread
 from .._solvers.rows import fit_independent_rows
 from .._solvers.sparse import fit_sparse
 from .._sparse.search import Effort
 from . import scales
-from .process import KernelSpread, TermSpread, condition, term_spread
 
 # Scales are learned on at most the first number of samples. Past the second, the model keeps the
 # third number of rows, and error bars come from a sample.
@@ -68,12 +69,13 @@ class SparseForm(AbstractForm):
 
 class MeanForm(AbstractForm):
     def fit(self, weights: np.ndarray) -> Fitted:
-        y, problem = np.asarray(self.problem.y), replace(self.problem, weights=weights)
+        problem = replace(self.problem, weights=weights)
+        y = np.asarray(problem.y, float)
         mean = np.average(y, 0, weights)
-        terms, coefficients = np.zeros((0, 1), np.int32), np.zeros((0, y.shape[1]), y.dtype)
-        *parts, mse = jax.device_put(
-            (mean, terms, coefficients, np.average((y - mean) ** 2, 0, weights))
-        )
+        mse = np.average((y - mean) ** 2, 0, weights)
+        floats = in_dtype((mean, np.zeros((0, y.shape[1])), mse), problem.y.dtype)
+        mean, coefficients, mse = jax.device_put(floats)
+        parts = mean, jax.device_put(np.zeros((0, 1), np.int32)), coefficients
         model = problem.term_model(*parts)
         spread = term_spread(problem, model, mse)
         return Fitted(model, spread, "the mean: found nothing in x that predicts y")
@@ -82,10 +84,7 @@ class MeanForm(AbstractForm):
 class KernelForm(AbstractForm):
     def __init__(self, problem: Problem, tick: Callable[[], Any]):
         super().__init__(problem, tick)
-        basis = problem.basis.groups[0].basis
-        self.degrees: Any = np.arange(1, basis.size, dtype=problem.x.dtype)
-        if isinstance(basis, Fourier):
-            self.degrees = np.ceil(self.degrees / 2)
+        self.degrees: Any = problem.basis.groups[0].basis.degrees.astype(problem.x.dtype)
         self.tuning = scales.begin(problem)
 
     def learn(self, weights: np.ndarray, rates: tuple[float, ...]) -> float:

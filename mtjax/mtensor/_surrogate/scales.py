@@ -14,7 +14,7 @@ from ..._linalg import epsilon
 from ..._modules import replace
 from .._gram import excess_diagonal
 from .._problem import Problem
-from .process import log_likelihood
+from .._process import log_likelihood
 
 STEPS = 7
 _ADAM = optax.scale_by_adam(b1=0.7, b2=0.9)

@@ -5,23 +5,27 @@ variance, and the intercept has a flat prior. The variance is estimated for each
 """
 
 import math
-from typing import NamedTuple, final
+from typing import NamedTuple, Self, final
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, Float
 
-from ..._jit import jit, precise
-from ..._linalg import crossproduct, epsilon
-from .._bases.base import Points
-from .._bases.waves import Fourier
-from .._gram import Cores, excess_diagonal, gram
-from .._models import KernelModel, TermModel, term_values
-from .._problem import Problem
-from .._product_basis import ProductBasis
+from .._jit import jit, precise
+from .._linalg import crossproduct, epsilon
+from .._modules import replace
+from ._bases.base import Points
+from ._bases.waves import Fourier
+from ._error_bars import AbstractSpread
+from ._gram import Cores, excess_diagonal, gram
+from ._models import KernelModel, TermModel, term_values
+from ._problem import Problem
+from ._product_basis import ProductBasis
+from ._solve import rounding_level
+from ._solvers.explicit import design
+from ._solvers.features import scan_chunks
 
 
 class _Conditioned(NamedTuple):
@@ -81,7 +85,7 @@ def log_likelihood(problem: Problem, alpha: Array) -> Float[Array, ""]:
 
 
 @final
-class KernelSpread(eqx.Module):
+class KernelSpread(AbstractSpread):
     """The posterior variance of a kernel model, in units of `variance`."""
 
     basis: ProductBasis
@@ -92,6 +96,9 @@ class KernelSpread(eqx.Module):
     shifts: Float[Array, " samples"]
     noise: Float[Array, ""]
     variance: Float[Array, " outputs"]
+
+    def factored(self) -> Self:
+        return self
 
     def __call__(self, x: Points) -> Float[Array, " samples"]:
         if isinstance(self.basis.groups[0].basis, Fourier):
@@ -116,7 +123,33 @@ def condition(problem: Problem, alpha: Array) -> tuple[KernelModel, KernelSpread
 
 
 @final
-class TermSpread(eqx.Module):
+class DeferredSpread(AbstractSpread):
+    """The samples behind a `KernelSpread`, whose factor is too large to keep with every fit."""
+
+    problem: Problem
+    alpha: Float[Array, ""]
+
+    @classmethod
+    def of(cls, problem: Problem, alpha: Array) -> "DeferredSpread":
+        """A new observation is taken to have the mean weight."""
+        weights = problem.weights / problem.mean_weight
+        return cls(replace(problem, weights=weights), alpha / problem.mean_weight)
+
+    def factored(self) -> KernelSpread:
+        remedy = "Free some memory before asking for error bars."
+        self.problem.require_memory(4 * self.problem.samples**2, remedy)
+        return _factored(self.problem, self.alpha)
+
+
+@jit()
+def _factored(problem: Problem, alpha: Array) -> KernelSpread:
+    size = (excess_diagonal(problem.basis(problem.x)) * problem.weights).max()
+    least = rounding_level(problem.live_samples, size) * jnp.where(size > 0, size, 1)
+    return condition(problem, jnp.maximum(alpha, least))[1]
+
+
+@final
+class TermSpread(AbstractSpread):
     """The variance of a least squares fit on some terms, in units of `variance`."""
 
     basis: ProductBasis
@@ -124,6 +157,9 @@ class TermSpread(eqx.Module):
     factor: Float[Array, "terms+1 terms+1"]
     noise: Float[Array, ""]
     variance: Float[Array, " outputs"]
+
+    def factored(self) -> Self:
+        return self
 
     def __call__(self, x: Points) -> Float[Array, " samples"]:
         values = term_values(self.basis(x), self.terms)
@@ -143,3 +179,24 @@ def term_spread(problem: Problem, model: TermModel, mse: Array) -> TermSpread:
     return TermSpread(
         model.basis, terms, jnp.linalg.cholesky(normal), jnp.ones_like(mse).max(), variance
     )
+
+
+@jit()
+def ridge_spread(problem: Problem, model: TermModel, alpha: Array, mse: Array) -> TermSpread:
+    """The posterior of a ridge fit on all terms. A new observation has the mean weight."""
+
+    def add(normal: Array, values: Array, _: Array, weights: Array) -> tuple[Array, None]:
+        return normal + (values * weights) @ values.T, None
+
+    count = problem.features
+    zeros = jnp.zeros((count, count), alpha.dtype)
+    normal, _ = scan_chunks(problem, lambda x: design(problem, x), count, add, zeros)
+    diagonal = jnp.diag(normal)
+    prior = jnp.full(count, alpha).at[0].set(0) + count * epsilon(normal) * diagonal
+    prior = jnp.where(diagonal + prior > 0, prior, 1)
+    factor = jnp.linalg.cholesky(normal + jnp.diag(prior))
+    inverse = solve_triangular(factor, jnp.diag(jnp.sqrt(prior)), lower=True)
+    fitted = count - (inverse**2).sum()
+    variance = mse.ravel() * problem.weights.sum() / jnp.maximum(problem.live_samples - fitted, 1)
+    terms = jnp.pad(model.terms, [(1, 0), (0, 0)])
+    return TermSpread(model.basis, terms, factor, 1 / problem.mean_weight, variance)
