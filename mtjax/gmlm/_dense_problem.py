@@ -58,6 +58,12 @@ class DenseProblem(AbstractProblem):
         eta -= offsets / jnp.where(counts > 0, counts, 1)
         return Baseline(mean, eta, deviance, rounding, squares.sum(), pooled, margins)
 
+    def resolution(self, objective: Array, baseline: Baseline) -> Array:
+        """The deviance is summed from residuals, so a close fit has a finer resolution."""
+        eps, size = epsilon(objective), abs(objective)
+        of_residuals = jnp.sqrt(eps * size) * jnp.sqrt(baseline.rounding)
+        return eps**0.75 * size + of_residuals + 16 * eps * baseline.rounding
+
     def errors(self, model: GMLM) -> tuple[Array, Array]:
         def visit(data: Observations, model: GMLM, scores: Array) -> tuple[Array, Array]:
             family, eta = model.family, model.predictor(scores, data.offset)

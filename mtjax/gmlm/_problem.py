@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._linalg import epsilon
 from .._memory import require_memory
 from .._modules import AbstractModule, replace
 from ._covariates.base import AbstractCovariates, Scores
@@ -28,7 +29,7 @@ class Baseline(NamedTuple):
     mean: Float[Array, "*response"]
     eta: Float[Array, "*response"]
     deviance: Float[Array, ""]
-    # A change of the objective that may be rounding error.
+    # What rounding does to an objective that is a difference of sums of the data's size.
     rounding: Float[Array, ""]
     sum_of_squares: Float[Array, ""]
     # For non-negative models: the covariates' weighted sum, and the mean in each response slice.
@@ -79,6 +80,10 @@ class AbstractProblem(AbstractModule):
 
     @abc.abstractmethod
     def shares(self, model: GMLM) -> Shares: ...
+
+    def resolution(self, objective: Array, baseline: Baseline) -> Array:
+        """The least change of the objective that is not rounding error."""
+        return epsilon(objective) ** 0.75 * abs(objective) + baseline.rounding
 
     @property
     def is_gaussian(self) -> bool:

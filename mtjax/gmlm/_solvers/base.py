@@ -12,6 +12,9 @@ from ..._linalg import epsilon
 from ..._modules import AbstractModule
 from .._problem import AbstractProblem, Baseline, Flat
 
+# A gain is followed up if this many steps of it would show in the objective.
+_VALLEY_STEPS = 256
+
 
 class Progress(NamedTuple):
     """The best parameters so far and their objective, and what the solver needs to go on.
@@ -71,6 +74,9 @@ class _Memory(NamedTuple):
     pushed: Array
     damping: Array
     cold: Array
+    # The objective when it last fell by more than rounding, and the gains promised since.
+    mark: Array
+    owed: Array
 
 
 class AbstractAlternating(AbstractGMLMSolver):
@@ -94,15 +100,22 @@ class AbstractAlternating(AbstractGMLMSolver):
         self, problem: AbstractProblem, baseline: Baseline, flat: Flat, cold: Array
     ) -> Progress:
         one, no = jnp.ones((), flat.dtype), jnp.array(False)
-        memory = _Memory(flat, flat, 0 * one, no, one, cold)
+        memory = _Memory(flat, flat, 0 * one, no, one, cold, jnp.inf * one, 0 * one)
         return Progress(flat, jnp.inf * one, jnp.inf * one, no, memory)
 
     def step(self, problem: AbstractProblem, baseline: Baseline, progress: Progress) -> Progress:
-        candidate, plain, streak, pushed, damping, cold = progress.memory
+        candidate, plain, streak, pushed, damping, cold, mark, owed = progress.memory
         objective, swept, gain = self.sweep(problem, baseline, candidate, damping, cold)
         gain = jnp.where(cold | ~jnp.isfinite(gain + objective), jnp.inf, abs(gain) * damping)
-        # Where rounding hides the change in the objective, a shrinking gain shows progress.
-        hidden = (objective <= progress.objective + baseline.rounding) & (gain < progress.gain)
+        # Where rounding hides the change in the objective, a shrinking gain shows progress. A
+        # steady one may too, in a long flat valley; it is believed until the sum should have shown.
+        resolution = problem.resolution(progress.objective, baseline)
+        shown = objective < mark - resolution
+        mark = jnp.where(shown, objective, mark)
+        owed = jnp.where(shown, 0, owed + gain)
+        creeping = (_VALLEY_STEPS * gain > resolution) & (owed < 4 * resolution)
+        level = objective <= progress.objective + resolution
+        hidden = level & ((gain < progress.gain) | creeping)
         retry = streak < 0
         better = (objective < progress.objective) | jnp.isinf(progress.objective) | hidden | retry
         failed = ~better & ~pushed
@@ -126,6 +139,8 @@ class AbstractAlternating(AbstractGMLMSolver):
             pushed,
             jnp.where(failed, 4 * damping, jnp.where(retry, damping, jnp.maximum(damping / 2, 1))),
             jnp.array(False),
+            mark,
+            owed,
         )
         gain = jnp.where(failed & is_rounding(gain, objective, baseline), 0, gain)
         return Progress(parameters, objective, gain, damping > 1 / epsilon(gain), memory)

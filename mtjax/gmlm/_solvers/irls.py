@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..._linalg import crossproduct
+from ..._linalg import crossproduct, epsilon
 from ..._modules import replace
 from .._covariance import along_modes, precisions
 from .._dense_problem import linearise, misfit, predictor_for
@@ -103,9 +103,16 @@ def _gram_sweep(
     def precise(columns: Array) -> Array:
         return along_modes(precisions(roots), columns.reshape(shape), 0).reshape(columns.shape)
 
+    def total_misfit() -> Array:
+        return total(misfit, problem.data, model, scores)
+
     projected, hessian = y @ precise(loadings), loadings.T @ precise(loadings)
     quadratic = ScoreQuadratic(projected - scores @ hessian, hessian, None)
     deviance = baseline.sum_of_squares - (scores * (projected + quadratic.gradient)).sum()
+    if model.family.independent:
+        # That difference loses the digits of a close fit, which then needs its residual.
+        close = epsilon(deviance) ** 0.75 * (deviance + problem.constant) < baseline.rounding
+        deviance = jax.lax.cond(close, total_misfit, lambda: deviance)
     tensor, moved, _, gain = update_covariate_side(
         problem, model.parameters, first, quadratic, damping
     )
