@@ -48,7 +48,9 @@ def solvers(samples, inputs):
     yield Call(
         "`leave_one_out`",
         data,
-        lambda x, y: mtjax.fit_mtensor(x, y, leave_one_out=True).loo_mse,
+        lambda x, y: (
+            mtjax.fit_mtensor(x, y, solver=mtjax.LeastSquares(), leave_one_out=True).loo_mse
+        ),
         "`inv`",
         lambda: linalg.inv(gram() + 1e-10 * np.eye(samples), assume_a="pos"),
         True,

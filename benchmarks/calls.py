@@ -75,9 +75,11 @@ def compilations():
             model.predict(x[:n]) for n in range(1, 400, 6)[:60]
         ],
         "ten folds through `MTensorRegressor`": lambda: cross_val_score(
-            MTensorRegressor(), x, y, cv=10
+            MTensorRegressor(solver=mtjax.LeastSquares()), x, y, cv=10
         ),
-        "one such fold": lambda: MTensorRegressor().fit(x[:362], y[:362]).predict(x[362:]),
+        "one such fold": lambda: (
+            MTensorRegressor(solver=mtjax.LeastSquares()).fit(x[:362], y[:362]).predict(x[362:])
+        ),
         "ten folds through `GMLMRegressor`": lambda: cross_val_score(GMLMRegressor(1), x, y, cv=10),
         "one of those": lambda: GMLMRegressor(1).fit(x[:362], y[:362]).predict(x[362:]),
     }.items():

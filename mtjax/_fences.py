@@ -54,7 +54,7 @@ def _with_fences(equation: core.JaxprEqn, before: bool, after: bool) -> list[cor
         params = {"closed": closed}
         return equation.replace(primitive=_fence, invars=[source], outvars=[target], params=params)
 
-    operands = [core.Var(operand.aval) for operand in equation.invars]
+    operands: list[Any] = [core.Var(operand.aval) for operand in equation.invars]
     result = core.Var(equation.outvars[0].aval)
     return [
         *(fence(old, new, before) for old, new in zip(equation.invars, operands, strict=True)),

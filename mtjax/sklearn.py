@@ -35,6 +35,14 @@ def _widest_floats() -> AbstractContextManager:
     return jax.enable_x64(jax.default_backend() != "tpu")
 
 
+def _steady_order(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """With too few samples for a unique optimum, their order would pick one; so they are sorted."""
+    rows = np.hstack([x.reshape(len(x), -1), y.reshape(len(y), -1)])
+    whole = np.ascontiguousarray(rows).view(f"V{rows[0].nbytes}").ravel()
+    distinct, places = np.unique(whole, return_inverse=True)
+    return np.argsort(places, stable=True) if len(distinct) <= x[0].size else np.arange(len(x))
+
+
 class _Estimator(BaseEstimator):
     """`result_` is mtjax's fit and `model_` its model, with NumPy arrays so that they pickle."""
 
@@ -137,9 +145,10 @@ class _GMLM(_Estimator):
         if not (weights % 1).any() and weights.sum() * (x[0].size + y[0].size) <= _MOST_COPIED:
             x, y = (np.repeat(array, weights.astype(int), axis=0) for array in (x, y))
             weights = np.ones(len(x))
+        order = _steady_order(x, y)
         keywords = self.get_params(deep=False) | {"family": self.family or family}
         del keywords["covariate_shape"]
-        return self._run(fit_gmlm, x, y, weights, **keywords)
+        return self._run(fit_gmlm, x[order], y[order], weights[order], **keywords)
 
     @property
     def coef_(self) -> np.ndarray:

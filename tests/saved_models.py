@@ -19,6 +19,7 @@ FITS = {
     "terms": lambda: mtjax.fit_mtensor(
         pd.DataFrame(X, columns=["a", "b $", 3]), Y, mtjax.Monomial(1)
     ),
+    "noisy_kernel": lambda: mtjax.fit_mtensor(X, X[:, :2] + TENSOR[:, 0] / 3),
     "sparse_surrogate": lambda: mtjax.fit_surrogate(X, X[:, 0] * X[:, 1]),
     "kernel_surrogate": lambda: mtjax.fit_surrogate(X, np.exp(X.sum(axis=1))),
     "sum": lambda: mtjax.SumModel(
@@ -33,7 +34,7 @@ FITS = {
         X, TENSOR, 2, format="tucker", covariance=("unstructured", "ar1")
     ),
     "train": lambda: mtjax.fit_gmlm(X, list("abca" * 10), 1, family="multinomial", format="train"),
-    "ring": lambda: mtjax.fit_gmlm(X, np.exp(Y), 1, family="gamma", format="ring"),
+    "ring": lambda: mtjax.fit_gmlm(X, np.exp(Y), 1, family="gamma", format="ring", offset=X[:, 0]),
     "outer": lambda: mtjax.fit_gmlm(
         X, np.round(np.exp(2 * Y)), family="negative_binomial", format="outer"
     ),
@@ -41,11 +42,15 @@ FITS = {
 }
 
 
+def predict(model, x):
+    return model.predict(x, 0.5) if getattr(model, "needs_offset", False) else model.predict(x)
+
+
 def outputs(fit):
     """All that a saved object can say at some points, as one vector."""
     model, x = getattr(fit, "model", fit), abs(X[:5]) / 2
-    values = [model.predict(x)]
-    if isinstance(fit, mtjax.SurrogateFit) or getattr(fit, "uncertainty", None):
+    values = [predict(model, x)]
+    if getattr(fit, "spread", None) or getattr(fit, "uncertainty", None):
         values.append(fit.predict_std(x))
     if isinstance(fit, mtjax.StreamFit):
         values.append(fit.update(x, x[:, :2]).model.predict(x))

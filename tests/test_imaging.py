@@ -77,3 +77,12 @@ def test_bad_scans():
         mlem(SMALL, -np.ones(SMALL.samples))
     with pytest.raises(ValueError, match="must begin with"):
         SMALL(np.ones((6, 9)))
+
+
+@pytest.mark.parametrize("activity", [0.01, 0.1])
+def test_ordered_subsets_keep_a_faint_volume(activity):
+    projector, volume = Projector(32, 48), activity * phantom(32, 4, 2)
+    counts = np.random.default_rng(0).poisson(projector(volume))
+    ordered = mlem(projector, counts, 2, subsets=16)
+    assert_close(projector(ordered).sum(axis=0), counts.sum(axis=0), 0.15)
+    assert error(ordered, volume) < 1.1 * error(mlem(projector, counts, 32), volume)

@@ -30,6 +30,7 @@ def inferred(x):
 
 PROGRAMS = {
     "gram": (lambda x: mtjax.kernels.gram(x.reshape(2, 30, 6)), POINTS),
+    "default": mtensor(None),
     "ridge": mtensor(mtjax.Ridge(1e-3)),
     "ali": mtensor(mtjax.ALI(max_rows=9)),
     "truncated": mtensor(mtjax.Truncated(5)),
@@ -42,7 +43,10 @@ PROGRAMS = {
     ),
     "dynamics": (
         lambda x: mtjax.simulate(
-            mtjax.fit_dynamics(x[:, :2], x[:, 2:4]).model, x[0, :2], [0, 1], adaptive=False
+            mtjax.fit_dynamics(x[:, :2], x[:, 2:4], solver=mtjax.LeastSquares()).model,
+            x[0, :2],
+            [0, 1],
+            adaptive=False,
         ),
         POINTS,
     ),
@@ -98,11 +102,11 @@ def test_a_fit_past_a_memory_cap_is_refused():
     script = """if True:
         import resource, jax, numpy, psutil, pytest, mtjax
         x = numpy.random.default_rng(0).random((30_000, 10))
-        mtjax.fit_mtensor(x[:9], x[:9, 0])
+        mtjax.fit_mtensor(x[:9], x[:9, 0], solver=mtjax.LeastSquares())
         cap = psutil.Process().memory_info().vms + 2 * 10**9
         resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
         with pytest.raises(MemoryError, match="ALI"):
-            mtjax.fit_mtensor(x, x[:, 0])
+            mtjax.fit_mtensor(x, x[:, 0], solver=mtjax.LeastSquares())
     """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 

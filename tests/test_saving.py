@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from reference import assert_close
-from saved_models import FITS, FOLDER, X, Y, outputs
+from saved_models import FITS, FOLDER, X, Y, outputs, predict
 
 import mtjax
 
@@ -36,9 +36,9 @@ def test_export_with_a_symbolic_batch_size(file):
     fit = mtjax.load(file)["fit"]
     model = getattr(fit, "model", fit)
     shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 3"), float)
-    exported = jax.export.export(jax.jit(lambda x: model.predict(x)))(shape)
+    exported = jax.export.export(jax.jit(lambda x: predict(model, x)))(shape)
     x = np.random.default_rng(0).random((131, 3))
-    assert_close(exported.call(x), model.predict(x), 1e-9)
+    assert_close(exported.call(x), predict(model, x), 1e-9)
 
 
 @pytest.mark.parametrize("name", ["kernel", "ptotr"])
@@ -97,3 +97,26 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
             mtjax.save(tmp_path / "model", unsaveable)
     assert mtjax.load(tmp_path / "model") == [1]
     assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_every_flipped_bit_in_a_large_arrays_header_is_caught(tmp_path):
+    path = tmp_path / "large"
+    mtjax.save(path, np.arange(30_000.0).reshape(-1, 3))
+    whole = path.read_bytes()
+    start = whole.rindex(b"\x93NUMPY")
+    for bit in range(8 * start, 8 * (start + 80)):
+        damaged = bytearray(whole)
+        damaged[bit // 8] ^= 1 << bit % 8
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match="damaged"):
+            mtjax.load(path)
+
+
+def test_settings_and_narrow_floats_come_back(tmp_path):
+    with jax.enable_x64(False):
+        model = mtjax.GMLM(3, 2, 1, key=jax.random.key(0), dtype=jnp.bfloat16)
+        mtjax.save(tmp_path / "all", (mtjax.Legendre(2, scale=0.3), mtjax.Binomial(7), model))
+        basis, family, again = mtjax.load(tmp_path / "all")
+        assert (basis.scale, family.trials) == (0.3, 7)
+        assert again.dtype == jnp.bfloat16
+        assert (again.predict(X) == model.predict(X)).all()

@@ -36,3 +36,10 @@ def test_two_processes():
         port = str(free.getsockname()[1])
     for report in reports(["0", port], ["1", port]):
         assert max(report["differences"].values()) < 1e-6
+
+
+def test_data_on_a_second_device_is_fitted_there():
+    script = Path(__file__).with_name("second_device.py")
+    places = json.loads(subprocess.check_output([sys.executable, script]))
+    assert len(places) == 6
+    assert places == {name: [1] for name in places}

@@ -4,9 +4,10 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from planted import planted
 from reference import assert_close
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -55,3 +56,25 @@ def test_tensors_of_labels_and_flat_rows():
     assert classifier.score(x.reshape(300, 12), labels) == pytest.approx(
         float(np.mean((expected > 0.5) == y)), abs=1e-3
     )
+
+
+def test_equal_samples_stay_separate_and_weights_are_copies():
+    rng = np.random.default_rng(0)
+    x = rng.integers(2, size=(256, 3)).astype(float)
+    y, weights = np.round(x[:, 0] + rng.normal(size=256)), np.arange(256) % 3
+    for given, copies in ((None, 1), (weights, weights)):
+        peer = sm.OLS(np.repeat(y, copies), sm.add_constant(np.repeat(x, copies, axis=0))).fit()
+        ours = GMLMRegressor(1).fit(x, y, given)
+        assert_close(ours.coef_, peer.params[1:], 1e-8)
+        assert_close(ours.model_.dispersion, peer.ssr / peer.nobs, 1e-8)
+
+
+def test_coefficients_are_laid_out_as_scikit_learns():
+    x, y, _ = planted(left=(4,), right=(3,))
+    assert_close(GMLMRegressor(3).fit(x, y).coef_, LinearRegression().fit(x, y).coef_, 1e-6)
+
+
+def test_a_tpu_computes_in_float32(monkeypatch):
+    x, y, _ = planted(left=(4,), right=(3,))
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    assert GMLMRegressor(1).fit(x, y).predict(x).dtype == np.float32

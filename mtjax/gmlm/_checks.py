@@ -73,8 +73,9 @@ def pose(
     if is_concrete(unused) and np.all(unused):
         raise ValueError("Nothing is observed: `mask` and `weights` leave out every entry.")
     if isinstance(family, TensorNormal):
-        left_out = np.broadcast_to(unused, len(data.y)).sum() if is_concrete(unused) else 0
-        family.require_samples(len(data.y) - int(left_out) - intercept)
+        samples = len(_outline(x))
+        left_out = np.broadcast_to(unused, samples).sum() if is_concrete(unused) else 0
+        family.require_samples(samples - int(left_out) - intercept)
     x = x if structured else _filled_in(x, unused)
     # One batch of sorted data has little spread, so batches are judged by their joint sample.
     if dtype == np.float32 and not options.get("is_batch"):

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from .._copies import first_copies
-from .._jit import jit, require_eager
+from .._jit import is_concrete, jit, require_eager
 from .._modules import replace
 from .._status import progress
 from ._conditioning import centred
@@ -64,9 +64,13 @@ def _folds(problem: AbstractProblem) -> list[Any]:
     x, samples = problem.covariates, problem.covariates.samples
     used = ~np.broadcast_to(problem.data.unused_samples(), samples)
     first = np.arange(samples)
-    if isinstance(x, DenseCovariates) and isinstance(problem, DenseProblem):
-        rows = (array.reshape(samples, -1) for array in (x.array, problem.data.y))
-        first = np.asarray(first_copies(*rows, jnp.asarray(used)))
+    if (
+        isinstance(x, DenseCovariates)
+        and isinstance(problem, DenseProblem)
+        and is_concrete(problem)
+    ):
+        covariates, responses = (array.reshape(samples, -1) for array in (x.array, problem.data.y))
+        first = np.asarray(first_copies(covariates, responses, jnp.asarray(used)))
     distinct = np.unique(first[used])
     if len(distinct) < 2:
         raise ValueError("Cross-validation needs two samples or more, copies aside.")

@@ -80,7 +80,9 @@ class AbstractMTensorModel(AbstractModule):
 
     def _shown(self) -> dict[str, Any]:
         # Partitioned or mapped over, a model may lack its arrays.
-        if not all(hasattr(a, "shape") for a in jax.tree.leaves(self, lambda a: a is None)):
+        leaves = jax.tree.leaves_with_path(self, lambda leaf: leaf is None)
+        arrays = (leaf for path, leaf in leaves if path[-1].name != "linear_tails")
+        if not all(hasattr(array, "shape") for array in arrays):
             return super()._shown()
         return self._sizes()
 

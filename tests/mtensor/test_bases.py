@@ -111,3 +111,12 @@ def test_second_derivative_at_zero():
 def test_bad_basis(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+def test_a_scale_that_fits_inputs_and_functions_alike_is_refused():
+    x, scale = np.random.default_rng(0).uniform(size=(9, 3)), np.array([1.0, 2, 3])
+    with pytest.raises(ValueError, match=r"scale\[:, None\]"):
+        mtjax.MTensor.from_points(x, mtjax.Legendre(3, scale=scale))
+    plain = mtjax.MTensor.from_points(x, mtjax.Legendre(2, scale=1.0)).stacked
+    by_input = mtjax.MTensor.from_points(x, mtjax.Legendre(2, scale=scale)).stacked
+    assert_close(by_input[:, 1:], plain[:, 1:] * scale[:, None, None], 1e-12)

@@ -10,7 +10,7 @@ import mtjax
 from mtjax import ALI, LeastSquares, Ridge, Status, Truncated, fit_mtensor
 
 X, Y, NEW = data(30, 4)
-SOLVERS = [LeastSquares(), Ridge(1e-3), Ridge("auto"), Truncated(12), ALI(tol=0.02)]
+SOLVERS = [None, LeastSquares(), Ridge(1e-3), Ridge("auto"), Truncated(12), ALI(tol=0.02)]
 
 
 def predict(x=X, y=Y, new=NEW, **options):
@@ -70,7 +70,7 @@ def test_units_and_order_do_not_matter(solver, tol):
 def test_rows_of_zero_weight_have_no_effect(solver):
     x, y = np.r_[np.full((1, 4), np.nan), X, np.full((1, 4), 1e30)], np.r_[5, Y, np.nan]
     padded = predict(x, y, solver=solver, weights=np.r_[0, np.ones(30), 0])
-    assert_close(padded, predict(solver=solver), 0.02 if solver == Ridge("auto") else 1e-9)
+    assert_close(padded, predict(solver=solver), 1e-9)
 
 
 @pytest.mark.parametrize("solver", [LeastSquares(), ALI(), Truncated(30)])
@@ -154,7 +154,7 @@ def test_bad_input_under_jit_sets_the_status():
 
 def test_spread_that_float32_loses():
     x = np.c_[X[:, :3], 1.7e9 + 30 * (X[:, 3] + 1)]
-    assert_close(predict(x, Y, x), Y, 1e-8)
+    assert_close(predict(x, Y, x, solver=LeastSquares()), Y, 1e-8)
     with jax.enable_x64(False), pytest.raises(ValueError, match=r"Column 3.*jax_enable_x64"):
         fit_mtensor(x, Y)
 

@@ -93,7 +93,9 @@ def test_refining_on_trajectory_error():
 
 def test_a_fit_is_differentiable():
     def prediction(scale):
-        return fit_dynamics(POINTS, scale * lorenz(POINTS), mtjax.Legendre(1)).model(POINTS[0])[1]
+        return fit_dynamics(
+            POINTS, scale * lorenz(POINTS), mtjax.Legendre(1), mtjax.LeastSquares()
+        ).model(POINTS[0])[1]
 
     assert_close(jax.grad(prediction)(2.0), lorenz(POINTS[0])[1], 1e-9)
 
@@ -205,3 +207,26 @@ def test_random_times_and_a_glitch_of_weight_zero_lose_no_term():
     for states, times, weights in ((x[:690], ts[:690], None), (x, ts, far)):
         terms = fit_dynamics(states, ts=times, weights=weights, smooth=False).model.expand("xyz")
         assert_close(terms["y"], [10, -1, 0], 1e-4)
+
+
+@pytest.mark.parametrize("form", ["values", "backward", "function"])
+def test_a_short_pulse_in_the_controls_is_felt(form, tol):
+    x, u = np.random.default_rng(0).uniform(size=(2, 100, 1))
+    sign = -1 if form == "backward" else 1
+    model = mtjax.fit_dynamics(x, sign * (u - x), controls=u).model
+    ts = np.linspace(0, 100, 1001)
+    if form == "function":
+        states = mtjax.simulate(
+            model, [0], [0, 61], controls=lambda t: 1.0 * (abs(t - 60) < 0.5)[None]
+        )
+        expected = np.exp(-0.5) - np.exp(-1.5)
+    else:
+        states = mtjax.simulate(model, [0], sign * ts, controls=np.arange(1001) == 600)[:611]
+        expected = np.exp(-1) * 2 * (np.cosh(0.1) - 1) / 0.1
+    assert_close(states[-1, 0], expected, max(tol, 1e-6))
+
+
+def test_the_default_search_refuses_to_be_traced():
+    x = np.random.default_rng(0).uniform(size=(30, 2))
+    with pytest.raises(ValueError, match="LeastSquares"):
+        jax.jit(lambda x: mtjax.fit_dynamics(x, -x).rmse)(x)

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from reference import assert_close
 
@@ -47,3 +48,11 @@ def test_bad_samples():
         fit.update(X[:5, :2], X[:4, :2])
     with pytest.raises(ValueError, match="domain"):
         fit_stream(X[:1], X[:1, 0])
+
+
+def test_responses_are_matched_by_name():
+    x = np.random.default_rng(0).uniform(size=(40, 2))
+    y = pd.DataFrame(x * [1, 5], columns=["u", "v"])
+    fit = mtjax.fit_stream(x[:20], y[:20], mtjax.Legendre(1))
+    fit = fit.update(x[20:], y[20:][["v", "u"]]).update(x[0], y.iloc[0][["v", "u"]])
+    assert_close(fit.model.predict(x), y, 1e-8)

@@ -129,3 +129,20 @@ def test_sobol_indices_of_every_form_against_quadrature():
         assert_close(indices.first, [share(1, 2), share(0, 2), share(0, 1)], 1e-8)
         assert_close(indices.total, [1 - share(i) for i in range(3)], 1e-8)
         assert indices.pairs[2, 0] == pytest.approx(share(1) - share(1, 2) - share(0, 1), abs=1e-9)
+
+
+def test_the_mean_scores_one():
+    # The wild value is not held out, so the held-out samples vary far less than all do.
+    y = NOISE[:200] + 50 * (np.arange(200) == 0)
+    fit = fit_surrogate(X, y)
+    assert "mean" in fit.form
+    assert fit.relative_error == 1
+
+
+def test_copies_and_equal_weights_change_nothing():
+    x, y = X[:100], np.tanh(X[:100]).prod(axis=1) + 0.05 * NOISE[:100]
+    x, y, once = np.tile(x, (2, 1)), np.tile(y, 2), np.arange(200) < 100
+    expected = fit_surrogate(x, y, weights=once)
+    for fit in (fit_surrogate(x, y), fit_surrogate(x, y, weights=400 * once)):
+        assert_close(fit.model.predict(NEW), expected.model.predict(NEW), 1e-9)
+        assert_close(fit.predict_std(NEW), expected.predict_std(NEW), 1e-9)

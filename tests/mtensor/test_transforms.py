@@ -1,3 +1,4 @@
+import functools
 import re
 
 import equinox as eqx
@@ -59,7 +60,7 @@ def test_gradient_when_the_gram_matrix_is_singular(transform):
     x[1] = x[0]
 
     def loss(scale):
-        return fit_mtensor(x, y, Legendre(2, scale=scale)).model(new[0])
+        return fit_mtensor(x, y, Legendre(2, scale=scale), LeastSquares()).model(new[0])
 
     assert_close(transform(jax.grad(loss))(0.5), slope(loss, 0.5, 1.0), 1e-6)
 
@@ -67,9 +68,10 @@ def test_gradient_when_the_gram_matrix_is_singular(transform):
 def test_vmap_over_data_sets_one_of_them_singular():
     xs, ys, new = (np.stack(a) for a in zip(data(20, 4), data(20, 4, seed=1), strict=True))
     xs[1, 0] = xs[1, 1]
-    fits = jax.jit(jax.vmap(fit_mtensor))(xs, ys)
+    fit = functools.partial(fit_mtensor, solver=LeastSquares())
+    fits = jax.jit(jax.vmap(fit))(xs, ys)
     assert fits.converged.all()
-    expected = [fit_mtensor(x, y).model.predict(new[0]) for x, y in zip(xs, ys, strict=True)]
+    expected = [fit(x, y).model.predict(new[0]) for x, y in zip(xs, ys, strict=True)]
     assert_close(jax.vmap(lambda model: model.predict(new[0]))(fits.model), expected, 1e-8)
 
 
@@ -79,7 +81,9 @@ def test_ali_needs_a_budget_to_be_traced():
 
 
 def test_backward_pass_keeps_no_matrix_per_input():
-    gradient = jax.jit(jax.grad(lambda x: fit_mtensor(x, x[:, 0]).model.z.var()))
+    gradient = jax.jit(
+        jax.grad(lambda x: fit_mtensor(x, x[:, 0], solver=LeastSquares()).model.z.var())
+    )
     memory = gradient.lower(jax.ShapeDtypeStruct((3000, 100), float)).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 15 * 3000**2 * 8
 

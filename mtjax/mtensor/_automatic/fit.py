@@ -75,7 +75,7 @@ def _as_long_as(whole: MTensorFit, part: MTensorFit) -> MTensorFit:
 
     def filled(long: Array, short: Array, empty: int = 0) -> Array:
         room = [(0, a - b) for a, b in zip(long.shape, short.shape, strict=True)]
-        return jnp.pad(short, room, constant_values=empty)
+        return jnp.pad(short, room, constant_values=empty) if room else short
 
     if is_concrete(whole.rank):
         return part
@@ -154,6 +154,7 @@ def fit_automatic(groups: tuple[Group, ...], problem: Problem) -> MTensorFit:
 
     def trial(second: bool) -> tuple[MTensorFit, _Verdict]:
         fit = solver(*_posed(problem, found, second), None if problem.leave_one_out else found.rows)
+        assert fit.loo_residuals is not None
         verdict = _judged(problem, found, fit.loo_residuals, fit.mse)
         return replace(fit, model=replace(fit.model, linear_tails=verdict.linear_tails)), verdict
 

@@ -19,7 +19,7 @@ _FEWEST_ROWS, _MOST_ROWS, _SHARE = 256, 1024, 8
 # The candidates besides the default scales: the root of the sum of the inputs' squared first
 # scales, and a factor for each degree beyond the basis's own decay.
 _CANDIDATES = [(level, decay) for level in (0.01, 0.3, 1.0) for decay in (0.3, 1.0)]
-# Mean squared errors within this factor count as equal. `_handicap` explains the second number.
+# Mean squared errors within this factor count as equal. `_handicaps` explains the second number.
 _TIE, _LUCK = 1.1, 4.0
 
 
@@ -39,12 +39,14 @@ class Survey(NamedTuple):
     allowance: Float[Array, ""]
 
 
-def _handicap(freedom: Array, rows: Array) -> Array:
+def _handicaps(paths: RidgePath, rows: Array) -> Array:
     """Among hundreds of settings on a few rows, some flexible one has a low error by luck.
 
-    So errors are multiplied by this factor, which tends to one as the rows grow.
+    So errors are multiplied by this factor, which tends to one as the rows grow. A fit that hardly
+    departs from the mean has little room for luck, however flexible it is.
     """
-    return (1 + freedom) ** (_LUCK / rows.astype(freedom.dtype))
+    boldness = jnp.fmin(2 * paths.departures / paths.errors, 1)
+    return (1 + paths.freedom) ** (_LUCK * boldness / rows.astype(boldness.dtype))
 
 
 def _candidate_factors(basis: ProductBasis, free: tuple[bool, ...]) -> Array:
@@ -77,8 +79,9 @@ def survey(problem: Problem, free: tuple[bool, ...]) -> Survey:
         return gram_path(sample, cores * factors[..., None], problem.live_samples, per_decade=4)
 
     factors = _candidate_factors(problem.basis, free)
-    ridges, errors, freedom = lax.map(path, factors)
-    handicaps = _handicap(freedom, used.sum())
+    paths = lax.map(path, factors)
+    ridges, errors = paths.ridges, paths.errors
+    handicaps = _handicaps(paths, used.sum())
     scales, ridge = jnp.unravel_index(jnp.argmin(errors * handicaps), errors.shape)
     return Survey(
         rows,

@@ -26,8 +26,6 @@ from ..._memory import require_memory
 from ..._sharding import follows_data
 from .model import DynamicalSystem
 
-_STEPS_WITH_CONTROLS = 1000
-
 
 class SimulationWarning(RuntimeWarning):
     """An eager simulation ended before its last time."""
@@ -157,6 +155,8 @@ def _simulate(
     """The states; the time of an early end, or NaN; and whether steps ran out."""
     import diffrax
 
+    from .step_control import step_control
+
     ts = jnp.asarray(ts)
 
     def control(t: Any) -> Any:
@@ -187,19 +187,7 @@ def _simulate(
     def adaptively(x0: Array) -> tuple[Array, Array, Array]:
         box = lax.stop_gradient(model.field.basis.box)[:, : x0.size]
         size = jnp.where(box[1] > box[0], box[1] - box[0], 1).reshape(x0.shape)
-        # At a blow-up the steps shrink until time stands still.
-        least = lax.stop_gradient(8 * jnp.finfo(ts.dtype).eps * abs(ts[-1]))
-        longest, knots, limit = None, None, max_steps or 0
-        # A system at rest would take ever longer steps, and never see a pulse.
-        if callable(controls):
-            longest = lax.stop_gradient(abs(ts[-1])) / _STEPS_WITH_CONTROLS
-            limit += _STEPS_WITH_CONTROLS
-        if callable(controls) or np.ndim(controls) == 2:
-            knots = lax.stop_gradient(ts)
-            limit += len(ts)
-        controller = diffrax.PIDController(
-            tol, tol * size / 100, dtmin=least, dtmax=longest, force_dtmin=False, step_ts=knots
-        )
+        controller, demanded = step_control(ts, tol, size, controls)
         solution = diffrax.diffeqsolve(
             term,
             solver,
@@ -209,7 +197,7 @@ def _simulate(
             x0,
             saveat=diffrax.SaveAt(subs=[diffrax.SubSaveAt(ts=ts), diffrax.SubSaveAt(t1=True)]),
             stepsize_controller=controller,
-            max_steps=limit,
+            max_steps=(max_steps or 0) + demanded,
             throw=False,
         )
         (states, _), (_, end), result = solution.ys, solution.ts, solution.result  # pyright: ignore

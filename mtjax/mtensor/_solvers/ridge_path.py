@@ -23,12 +23,14 @@ class RidgePath(NamedTuple):
     """Rising ridges, per unit of the mean weight, and the error of each as a share of y's variance.
 
     The ridges are fixed powers of ten, so a small change of the data leaves the best one as it is.
-    `freedom` is the effective number of parameters, the intercept aside.
+    `freedom` is the effective number of parameters, the intercept aside, and `departures` the mean
+    square by which the left-out predictions differ from the mean, on the scale of the errors.
     """
 
     ridges: Float[Array, " ridges"]
     errors: Float[Array, " ridges"]
     freedom: Float[Array, " ridges"]
+    departures: Float[Array, " ridges"]
 
 
 class _Spectrum(NamedTuple):
@@ -65,17 +67,18 @@ def _path(problem: Problem, spectrum: _Spectrum, decades: int, per_decade: int) 
         outside = y - vectors @ projected
         slack = jnp.maximum(1 - _constant_direction(problem) ** 2 - squares.sum(axis=1), 0)
 
-    def error(ridge: Array) -> Array:
+    def error(ridge: Array) -> tuple[Array, Array]:
         shrunk = 1 / (1 + values / problem.mean_weight / ridge)
         residual = outside + vectors @ (shrunk[:, None] * projected)
         left_out = residual / (slack + squares @ shrunk)[:, None]
-        return jnp.where(problem.weights[:, None] > 0, left_out**2, 0).sum()
+        left_out = jnp.where(problem.weights[:, None] > 0, left_out, 0)
+        return (left_out**2).sum(), ((y - left_out) ** 2).sum()
 
     lowest = jnp.ceil(per_decade * jnp.log10(jnp.where(least > 0, least / problem.mean_weight, 1)))
     ridges = 10 ** ((lowest + jnp.arange(decades * per_decade, dtype=y.dtype)) / per_decade)
-    errors = lax.map(error, ridges, batch_size=decades)
+    errors, departures = lax.map(error, ridges, batch_size=decades)
     freedom = (values / (values + ridges[:, None] * problem.mean_weight)).sum(axis=1)
-    return RidgePath(ridges, jnp.where(jnp.isnan(errors), jnp.inf, errors), freedom)
+    return RidgePath(ridges, jnp.where(jnp.isnan(errors), jnp.inf, errors), freedom, departures)
 
 
 def _decades(least: float) -> int:
