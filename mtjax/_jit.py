@@ -87,12 +87,36 @@ def jit(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
     return decorate
 
 
+@jax.custom_batching.custom_vmap
+def _in_whole_batch(good: jax.Array) -> jax.Array:
+    """Whether a condition holds for every member of any `vmap` around the caller."""
+    return good
+
+
+_in_whole_batch.def_vmap(lambda _, __, good: (_in_whole_batch(good.all()), False))
+
+
 def unless(good: jax.Array, result: T, fallback: Callable[[], T]) -> T:
     """`result` if it is good, else `fallback()`, which an eager call compiles only if needed."""
     if is_concrete(good):
         return result if good else fallback()
-    # Without the checkpoint, reverse mode would fill the unused branch's residuals with zeros.
-    return jax.lax.cond(good, lambda: result, jax.checkpoint(fallback))
+
+    def chosen() -> T:
+        return jax.tree.map(functools.partial(jnp.where, good), result, fallback())
+
+    # A condition that differs within a batch would run the fallback always, and alongside the work
+    # on `result`; see `after`. Without the checkpoint, reverse mode would fill the unused branch's
+    # residuals with zeros.
+    return jax.lax.cond(_in_whole_batch(good), lambda: result, jax.checkpoint(chosen))
+
+
+def after(earlier: jax.Array, value: jax.Array) -> jax.Array:
+    """`value`, once `earlier` is computed; NaN if that is.
+
+    On a CPU a batched LAPACK call holds one of XLA's threads while it waits for the others, so
+    under `vmap` two calls at once can wait for ever.
+    """
+    return jnp.where(jnp.isnan(earlier).all(), jnp.nan, value)
 
 
 def constant(tree: Any) -> Any:

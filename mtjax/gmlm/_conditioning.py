@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -27,8 +28,10 @@ def _mean(array: Any, weights: Any) -> Any:
         total = np.einsum("n,n...->...", weights, array, dtype=float)
         return (total / weights.sum(dtype=float)).astype(array.dtype)
     shares = (weights / weights.sum()).astype(array.dtype)
-    rough = jnp.tensordot(shares, array, 1, precision="highest")
-    return rough + jnp.tensordot(shares, array - rough, 1, precision="highest")
+    mean = jax.lax.stop_gradient(array).max(axis=0)
+    for _ in range(2):
+        mean += jnp.tensordot(shares, array - mean, 1, precision="highest")
+    return mean
 
 
 @jit()

@@ -5,7 +5,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._inputs import as_array, as_count, require_nonnegative
 from .._sharding import follows_data
-from ..gmlm._families.poisson_draws import poisson
+from ..gmlm._families.count_draws import poisson
 from ._projector import Projector
 from ._scan import correction
 

@@ -20,6 +20,17 @@ def test_draws_follow_the_distribution_at_every_size_of_mean(tol):
         assert counts.max() < stats.poisson.isf(1e-8, mean)
 
 
+@pytest.mark.parametrize("trials", [1, 7, 100, 3000])
+def test_binomial_draws_follow_the_distribution(trials, tol):
+    chances = np.array([0, 0.01, 0.3, 0.5, 0.9, 1])
+    means = jnp.tile(jnp.asarray(trials * chances), (20_000, 1))
+    draws = np.asarray(Binomial(trials).sample(jax.random.key(0), means, 1.0))
+    for chance, column in zip(chances, draws.T, strict=True):
+        counts = np.unique(column)
+        observed = (column[:, None] <= counts).mean(axis=0)
+        assert abs(observed - stats.binom.cdf(counts, trials, chance)).max() < 0.012
+
+
 @pytest.mark.parametrize(
     ("family", "mean", "dispersion", "variance"),
     [

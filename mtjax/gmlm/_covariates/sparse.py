@@ -121,7 +121,11 @@ class SparseCovariates(AbstractSparse, AbstractCovariates):
 
     def _sum(self, shape: Shape, dtype: Any, place: Callable, amounts: Callable) -> Array:
         def add(total: Array, chunk: "SparseCovariates") -> Array:
-            return total.at[place(chunk)].add(chunk.values[:, None].astype(dtype) * amounts(chunk))
+            parts = chunk.values[:, None].astype(dtype) * amounts(chunk)
+            if total.size > parts.size:
+                return total.at[place(chunk)].add(parts)
+            # Few places take many entries each, and a sum by chunks loses fewer digits.
+            return total + jnp.zeros_like(total).at[place(chunk)].add(parts)
 
         return self.accumulate(add, jnp.zeros(shape, dtype))
 

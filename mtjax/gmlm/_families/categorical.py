@@ -15,6 +15,7 @@ from ..._modules import replace
 from ..._trainable import FROZEN
 from .._links import AbstractLink, CLogLog, Logit, Probit
 from .base import LEAST_CURVATURE, AbstractFamily, count_deviance, poisson_saturated, safe_log
+from .count_draws import binomial
 
 
 def _share_deviance(share: Array, log_share: Array, log_chance: Array) -> Array:
@@ -81,6 +82,9 @@ class Binomial(AbstractFamily):
     def allows_any_predictor(self, link: AbstractLink) -> bool:
         return isinstance(link, Logit | Probit | CLogLog)
 
+    def is_extreme(self, y: Array) -> Array:
+        return (y == 0) | (y == self._trials)
+
     def interior(self, mean: Array, margin: float) -> Array:
         return jnp.clip(mean, margin, 1 - margin)
 
@@ -104,7 +108,7 @@ class Binomial(AbstractFamily):
 
     def sample(self, key: PRNGKeyArray, mean: Array, dispersion: Array) -> Array:
         share, trials = self.per_trial(mean)
-        return jax.random.binomial(key, trials, share, dtype=mean.dtype)
+        return binomial(key, trials, share)
 
     def saturated(self, y: Array, dispersion: Array) -> Array:
         if self.binary:
@@ -205,6 +209,9 @@ class Multinomial(AbstractFamily):
 
     def supports(self, y: Data) -> Data:
         return y >= 0
+
+    def is_extreme(self, y: Array) -> Array:
+        return (y == 0) | (y == 1)
 
     def mean(self, eta: Array, link: AbstractLink) -> Array:
         return jax.nn.softmax(eta)

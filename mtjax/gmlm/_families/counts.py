@@ -14,7 +14,7 @@ from ..._trainable import FROZEN
 from .._links import AbstractLink, Log
 from .base import LEAST_CURVATURE, AbstractFamily, count_deviance, poisson_saturated, safe_log
 from .continuous import Gamma
-from .poisson_draws import poisson
+from .count_draws import poisson
 
 _LEAST_LOG_ALPHA = -25.0
 

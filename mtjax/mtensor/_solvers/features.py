@@ -12,6 +12,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from ..._batches import chunk_size
+from ..._jit import after
 from ..._linalg import cholesky, cholesky_solve, epsilon, probe, smallest_eigenvalue
 from ..._modules import replace
 from ..._sharding import mesh_of, on_shards
@@ -115,7 +116,7 @@ def fit_features(
     coefficients = rough + solve(gradient)
 
     def left_out(_: None, values: Array, y: Array, weights: Array) -> Any:
-        influence = solve(values)
+        influence = solve(after(coefficients, values))
         slack = 1 - weights * (influence * values).sum(axis=0)
         # Only its own row settles a direction, so r / slack is 0 / 0: take the limit of no ridge.
         alone, pull = slack < epsilon(slack) ** 0.5, metric @ influence
