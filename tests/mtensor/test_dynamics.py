@@ -230,3 +230,10 @@ def test_the_default_search_refuses_to_be_traced():
     x = np.random.default_rng(0).uniform(size=(30, 2))
     with pytest.raises(ValueError, match="LeastSquares"):
         jax.jit(lambda x: mtjax.fit_dynamics(x, -x).rmse)(x)
+
+
+def test_a_blow_up_is_reported_under_controls_too(tol):
+    x, u = np.random.default_rng(0).uniform(size=(2, 100, 1))
+    model = mtjax.fit_dynamics(x, x**2 + u, controls=u).model
+    with pytest.warns(mtjax.SimulationWarning, match=r"blew up at t = 1\.57"):
+        mtjax.simulate(model, [0], np.linspace(0, 3, 31), controls=np.ones(31))

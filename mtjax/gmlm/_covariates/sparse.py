@@ -124,8 +124,10 @@ class SparseCovariates(AbstractSparse, AbstractCovariates):
             parts = chunk.values[:, None].astype(dtype) * amounts(chunk)
             if total.size > parts.size:
                 return total.at[place(chunk)].add(parts)
-            # Few places take many entries each, and a sum by chunks loses fewer digits.
-            return total + jnp.zeros_like(total).at[place(chunk)].add(parts)
+            # Few places take many entries each, and a sum by chunks loses fewer digits. Without the
+            # barrier, XLA would add each entry to the total again.
+            own = jnp.zeros_like(total).at[place(chunk)].add(parts)
+            return total + lax.optimization_barrier(own)
 
         return self.accumulate(add, jnp.zeros(shape, dtype))
 

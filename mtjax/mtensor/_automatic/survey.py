@@ -19,8 +19,10 @@ _FEWEST_ROWS, _MOST_ROWS, _SHARE = 256, 1024, 8
 # The candidates besides the default scales: the root of the sum of the inputs' squared first
 # scales, and a factor for each degree beyond the basis's own decay.
 _CANDIDATES = [(level, decay) for level in (0.01, 0.3, 1.0) for decay in (0.3, 1.0)]
-# Mean squared errors within this factor count as equal. `_handicaps` explains the second number.
-_TIE, _LUCK = 1.1, 4.0
+# Mean squared errors within this factor count as equal, or within a wider one on few rows.
+_TIE = 1.1
+# The strength of `_handicaps`.
+_LUCK = 4.0
 
 
 class Survey(NamedTuple):
@@ -83,6 +85,7 @@ def survey(problem: Problem, free: tuple[bool, ...]) -> Survey:
     ridges, errors = paths.ridges, paths.errors
     handicaps = _handicaps(paths, used.sum())
     scales, ridge = jnp.unravel_index(jnp.argmin(errors * handicaps), errors.shape)
+    tie = _TIE + 2 / used.sum().astype(errors.dtype)
     return Survey(
         rows,
         used,
@@ -91,5 +94,5 @@ def survey(problem: Problem, free: tuple[bool, ...]) -> Survey:
         error=errors[scales, ridge],
         error_without_ridge=errors[scales, 0],
         error_of_interpolant=errors[0, 0],
-        allowance=_TIE * handicaps[scales, ridge] / handicaps[0, 0],
+        allowance=tie * handicaps[scales, ridge] / handicaps[0, 0],
     )
