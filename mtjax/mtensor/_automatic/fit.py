@@ -117,10 +117,10 @@ def _judged(problem: Problem, found: Survey, residuals: Array, mse: Array) -> _V
     error = jnp.nan_to_num((residuals**2).sum(), nan=jnp.inf)
 
     exact = error < (100 * epsilon(error)) ** 2
-    # More rows must have helped much, or the sample's verdict says little about all of them.
-    has_more_rows = found.used.sum() < problem.live_samples
-    holds = error <= jnp.where(has_more_rows, 1 / _FAR_WORSE, found.allowance) * found.error
-    unrivalled = holds & (found.error_of_interpolant <= found.allowance * found.error)
+    # If the survey saw only some rows, the others must have halved its best root mean square.
+    gained = (error <= found.error / 4) & (found.error_of_interpolant <= _FAR_WORSE * found.error)
+    saw_all = found.used.sum() == problem.live_samples
+    unrivalled = jnp.where(saw_all, error <= found.allowance * found.error, gained)
 
     misfit = in_units_of_spread(sample, jnp.sqrt(mse.ravel() * sample.weights.sum()))
     noisy = ((misfit**2).sum() > _LEAST_NOISE) & _is_rough(sample, residuals)
