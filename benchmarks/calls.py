@@ -74,7 +74,7 @@ def compilations():
         "`predict` on sixty batch sizes": lambda: [
             model.predict(x[:n]) for n in range(1, 400, 6)[:60]
         ],
-        "ten folds through `MTensorRegressor`": lambda: cross_val_score(
+        "ten folds through `MTensorRegressor`, with `LeastSquares()`": lambda: cross_val_score(
             MTensorRegressor(solver=mtjax.LeastSquares()), x, y, cv=10
         ),
         "one such fold": lambda: (

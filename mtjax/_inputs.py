@@ -241,6 +241,12 @@ def column_names(x: Any) -> Names:
     return tuple(x.columns) if hasattr(x, "columns") else None
 
 
+def response_columns(y: Any) -> Names:
+    """`column_names`, unless they are such as dates, which would keep a model from being saved."""
+    names = column_names(y)
+    return names if all(isinstance(name, str | numbers.Real) for name in names or ()) else None
+
+
 def by_name(x: Any, names: Names, argument: str = "x", *, sample: bool = False) -> Any:
     """Order a data frame's columns, or one sample's entries, as they were in the fit."""
     labels = getattr(x, "index" if sample else "columns", None)

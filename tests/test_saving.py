@@ -4,6 +4,7 @@ import pickle
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from reference import assert_close
 from saved_models import FITS, FOLDER, X, Y, outputs, predict
@@ -120,3 +121,10 @@ def test_settings_and_narrow_floats_come_back(tmp_path):
         assert (basis.scale, family.trials) == (0.3, 7)
         assert again.dtype == jnp.bfloat16
         assert (again.predict(X) == model.predict(X)).all()
+
+
+def test_responses_labelled_by_dates_can_be_saved(tmp_path):
+    y = pd.DataFrame(Y, columns=pd.date_range("2020-01-01", periods=2))
+    model = mtjax.fit_totr(X, y, 1).model
+    mtjax.save(tmp_path / "model", model)
+    assert (outputs(mtjax.load(tmp_path / "model")) == outputs(model)).all()

@@ -7,7 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs import Names, as_array, by_name, column_names, like_responses, per_entry
+from .._inputs import (
+    Names,
+    as_array,
+    by_name,
+    column_names,
+    like_responses,
+    per_entry,
+    response_columns,
+)
 from .._modules import replace
 from ._result import GMLMFit
 
@@ -87,7 +95,7 @@ class Source:
                 yield dict(batch)
         for item in map(_as_batch, self._given()):
             self.names = self.names or column_names(item["x"])
-            self.response_names = self.response_names or column_names(item["y"])
+            self.response_names = self.response_names or response_columns(item["y"])
             batch = _as_arrays(item, self.names, self.response_names)
             if len(batch["y"]) == 0:
                 continue

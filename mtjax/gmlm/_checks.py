@@ -19,6 +19,7 @@ from .._inputs import (
     require,
     require_same_samples,
     require_weights,
+    response_columns,
 )
 from .._jit import array_library, is_concrete, jit
 from .._modules import replace
@@ -45,7 +46,7 @@ def pose(
 ) -> AbstractProblem:
     """`options` holds the fit's other keywords."""
     family, link = family_and_link(family, link)
-    response_names = column_names(y)
+    response_names = response_columns(y)
     names, structured, intercept = column_names(x), as_structured(x), bool(options["intercept"])
     x = as_array("x", x) if structured is None else structured
     floats = [leaf for leaf in jax.tree.leaves(x) if jnp.issubdtype(leaf.dtype, jnp.floating)]

@@ -28,7 +28,8 @@ def require_float32_resolves(
         return
     xp = array_library(y, data)
     if isinstance(y, AbstractSparse):
-        _require_small(y.values.sum() / max(xp.count_nonzero(y.values), 1), _LARGEST_SPARSE_COUNT)
+        counts = xp.asarray(y.values)
+        _require_small(counts.sum() / max(xp.count_nonzero(counts), 1), _LARGEST_SPARSE_COUNT)
     elif isinstance(family, Poisson):
         _require_small(xp.mean(xp.asarray(data.y)), _LARGEST_COUNT)
     elif family.has_dispersion:

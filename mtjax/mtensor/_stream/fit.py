@@ -20,6 +20,7 @@ from ..._inputs import (
     finite,
     require,
     require_nonnegative,
+    response_columns,
 )
 from ..._jit import array_library, is_concrete, is_eager, jit
 from ..._modules import replace
@@ -127,7 +128,7 @@ def fit_stream(
         raise ValueError(
             f"Input {used.argmin()} does not vary in the first samples; give the basis a `domain`."
         )
-    return replace(fit, response_names=column_names(y))
+    return replace(fit, response_names=response_columns(y))
 
 
 def _batch_size(capacity: int) -> int:
