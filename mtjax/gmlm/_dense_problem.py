@@ -59,7 +59,9 @@ class DenseProblem(AbstractProblem):
         return Baseline(mean, eta, deviance, rounding, squares.sum(), pooled, margins)
 
     def resolution(self, objective: Array, baseline: Baseline) -> Array:
-        """The deviance is summed from residuals, so a close fit has a finer resolution."""
+        """Where the deviance is summed from residuals, a close fit has a finer resolution."""
+        if self.template.family.deviance_cancels:
+            return super().resolution(objective, baseline)
         eps, size = epsilon(objective), abs(objective)
         of_residuals = jnp.sqrt(eps * size) * jnp.sqrt(baseline.rounding)
         return eps**0.75 * size + of_residuals + 16 * eps * baseline.rounding

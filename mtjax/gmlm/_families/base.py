@@ -42,6 +42,8 @@ class AbstractFamily(AbstractModule):
     separable: ClassVar[bool] = False
     # False if the entries of a response are correlated.
     independent: ClassVar[bool] = True
+    # Whether the deviance may be a difference of large terms, which blurs that of a close fit.
+    deviance_cancels: ClassVar[bool] = True
 
     @abc.abstractmethod
     def deviance(self, y: Array, eta: Array, link: AbstractLink) -> Array:

@@ -42,6 +42,7 @@ class Binomial(AbstractFamily):
         "or pass `family=mtjax.Binomial(trials=...)`"
     )
     separable: ClassVar[bool] = True
+    deviance_cancels: ClassVar[bool] = False
 
     trials: Data | None = eqx.field(metadata=FROZEN)
     per_sample: bool = eqx.field(static=True, repr=False)
@@ -151,6 +152,7 @@ class Multinomial(AbstractFamily):
     default_link: ClassVar[str] = "logit"
     support: ClassVar[str] = "it is not one of the classes"
     separable: ClassVar[bool] = True
+    deviance_cancels: ClassVar[bool] = False
 
     classes: tuple[Hashable, ...] | None = eqx.field(static=True)
 

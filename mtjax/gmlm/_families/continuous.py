@@ -15,6 +15,7 @@ from .base import AbstractFamily, poisson_saturated
 class AbstractNormal(AbstractFamily):
     default_link: ClassVar[str] = "identity"
     has_dispersion: ClassVar[bool] = True
+    deviance_cancels: ClassVar[bool] = False
 
     def saturated(self, y: Array, dispersion: Array) -> Array:
         return -jnp.log(2 * math.pi * dispersion) / 2
@@ -39,6 +40,7 @@ class Gaussian(AbstractNormal):
 
 class _AbstractPositive(AbstractFamily):
     has_dispersion: ClassVar[bool] = True
+    deviance_cancels: ClassVar[bool] = False
     support: ClassVar[str] = "this family needs positive responses"
 
     def supports(self, y: Data) -> Data:

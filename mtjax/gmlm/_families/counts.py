@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from ..._inputs import Data, as_nonnegative, require
+from ..._jit import is_concrete
 from ..._modules import replace
 from ..._trainable import FROZEN
 from .._links import AbstractLink, Log
@@ -21,6 +22,7 @@ _LEAST_LOG_ALPHA = -25.0
 
 class _AbstractCount(AbstractFamily):
     support: ClassVar[str] = "counts cannot be negative"
+    deviance_cancels: ClassVar[bool] = False
 
     def supports(self, y: Data) -> Data:
         return y >= 0
@@ -32,19 +34,13 @@ class _AbstractCount(AbstractFamily):
         return y == 0
 
 
-@final
-class Poisson(_AbstractCount):
-    """Counts whose variance is their mean."""
-
+class _AbstractPoisson(_AbstractCount):
     def _log_ratio(self, y: Array, eta: Array, link: AbstractLink) -> Array:
         """log(y / mean): finite for a count of 0, even at a rate of 0; NaN at a negative rate."""
         if isinstance(link, Log):
             return safe_log(y) - eta
         mean = link.mean(eta)
         return jnp.log(jnp.where(y > 0, y, 1) / jnp.where((y == 0) & (mean == 0), 1, mean))
-
-    def deviance(self, y: Array, eta: Array, link: AbstractLink) -> Array:
-        return count_deviance(y, link.mean(eta), self._log_ratio(y, eta, link))
 
     def variance(self, mean: Array) -> Array:
         return mean
@@ -59,6 +55,31 @@ class Poisson(_AbstractCount):
         if not isinstance(link, Log):
             return super().derivatives(y, eta, link)
         return y - jnp.exp(eta), jnp.maximum(jnp.exp(eta), LEAST_CURVATURE * y)
+
+
+@final
+class Poisson(_AbstractPoisson):
+    """Counts whose variance is their mean."""
+
+    def deviance(self, y: Array, eta: Array, link: AbstractLink) -> Array:
+        return count_deviance(y, link.mean(eta), self._log_ratio(y, eta, link))
+
+    def for_fitting(self, y: Data) -> Any:
+        small = is_concrete(y) and np.max(y) < np.finfo(y.dtype).eps ** -0.4
+        return _SmallPoisson() if small else self
+
+
+@final
+class _SmallPoisson(_AbstractPoisson):
+    """For counts too small to lose digits that matter, the plain formula takes half the time."""
+
+    deviance_cancels: ClassVar[bool] = True
+
+    def deviance(self, y: Array, eta: Array, link: AbstractLink) -> Array:
+        return 2 * (y * self._log_ratio(y, eta, link) + link.mean(eta) - y)
+
+    def for_prediction(self) -> Any:
+        return Poisson()
 
 
 @final
