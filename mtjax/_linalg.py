@@ -46,6 +46,12 @@ def cholesky_solve(
     return lax.custom_linear_solve(product, right, solve, symmetric=True)
 
 
+def inverse_diagonal(factor: Float[Array, "n n"], rows: Array) -> Float[Array, " rows"]:
+    """Some diagonal entries of the inverse of the matrix that has this lower factor."""
+    columns = (rows[:, None] == jnp.arange(len(factor))).astype(factor.dtype).T
+    return (jax.scipy.linalg.solve_triangular(factor, columns, lower=True) ** 2).sum(axis=0)
+
+
 def probe(size: int, dtype: np.dtype) -> Float[Array, " n"]:
     """A fixed right-hand side that no structure in the data is orthogonal to."""
     return jnp.asarray(np.random.default_rng(0).normal(size=size), dtype)

@@ -207,7 +207,8 @@ class GMLM(AbstractModule):
         offset = per_entry("offset", offset, (samples, *self.parameters.response_shape))
         require("offset", offset, finite(offset), "an offset must be finite")
         offset = cast("offset", offset, self.dtype)
-        return array_library(offset).broadcast_to(offset, (samples, *offset.shape[1:]))
+        xp = jnp if jax.export.is_symbolic_dim(samples) else array_library(offset)
+        return xp.broadcast_to(offset, (samples, *offset.shape[1:]))
 
     @follows_data()
     def __call__(self, x: ArrayLike, offset: ArrayLike | None = None) -> Float[Array, "*response"]:

@@ -13,8 +13,8 @@ from jax import lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, Float
 
-from .._jit import jit, precise
-from .._linalg import crossproduct, epsilon
+from .._jit import after, jit, precise
+from .._linalg import crossproduct, epsilon, inverse_diagonal
 from .._modules import replace
 from ._bases.base import Points
 from ._bases.waves import Fourier
@@ -23,9 +23,12 @@ from ._gram import Cores, excess_diagonal, gram
 from ._models import KernelModel, TermModel, term_values
 from ._problem import Problem
 from ._product_basis import ProductBasis
+from ._rows import even_sample
 from ._solve import rounding_level
 from ._solvers.explicit import design
 from ._solvers.features import scan_chunks
+
+_CALIBRATION_ROWS = 256
 
 
 class _Conditioned(NamedTuple):
@@ -145,7 +148,16 @@ class DeferredSpread(AbstractSpread):
 def _factored(problem: Problem, alpha: Array) -> KernelSpread:
     size = (excess_diagonal(problem.basis(problem.x)) * problem.weights).max()
     least = rounding_level(problem.live_samples, size) * jnp.where(size > 0, size, 1)
-    return condition(problem, jnp.maximum(alpha, least))[1]
+    model, spread = condition(problem, jnp.maximum(alpha, least))
+    # The scales were not chosen by the likelihood, so its variance can be far off. This one suits
+    # the leave-one-out errors.
+    rows, used = even_sample(problem, _CALIBRATION_ROWS, _CALIBRATION_ROWS)
+    precisions = inverse_diagonal(spread.factor, after(spread.unit, rows))
+    precisions -= spread.unit[rows] ** 2 / spread.unit.sum()
+    squares = model.z.reshape(problem.y.shape)[rows] ** 2
+    shares = used / jnp.maximum(precisions, jnp.finfo(size.dtype).tiny ** 0.5) / used.sum()
+    variance = jnp.maximum(shares @ squares, jnp.finfo(size.dtype).tiny ** 0.9)
+    return replace(spread, variance=variance)
 
 
 @final

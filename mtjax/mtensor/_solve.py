@@ -2,13 +2,19 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._jit import after, jit
-from .._linalg import cholesky, cholesky_solve, epsilon, probe, smallest_eigenvalue
+from .._linalg import (
+    cholesky,
+    cholesky_solve,
+    epsilon,
+    inverse_diagonal,
+    probe,
+    smallest_eigenvalue,
+)
 from ._gram import Cores, excess_diagonal, gram, gram_matvec, upper_excess
 
 
@@ -85,9 +91,7 @@ def solve(
     z = z - jnp.outer(unit, update)
     loo = None
     if leave_one_out and only is not None:
-        columns = (only[:, None] == jnp.arange(samples)).astype(y.dtype).T
-        roots = jax.scipy.linalg.solve_triangular(factor, after(solved, columns), lower=True)
-        precisions = (roots**2).sum(axis=0) - unit[only] ** 2 / denominator
+        precisions = inverse_diagonal(factor, after(solved, only)) - unit[only] ** 2 / denominator
         loo = lax.stop_gradient(jnp.zeros_like(z).at[only].set(z[only] / precisions[:, None]))
     elif leave_one_out:
         inverse = cholesky_solve(product, factor, after(solved, jnp.eye(samples, dtype=y.dtype)))
