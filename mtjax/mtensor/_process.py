@@ -156,7 +156,11 @@ def _factored(problem: Problem, alpha: Array) -> KernelSpread:
     precisions -= spread.unit[rows] ** 2 / spread.unit.sum()
     squares = model.z.reshape(problem.y.shape)[rows] ** 2
     shares = used / jnp.maximum(precisions, jnp.finfo(size.dtype).tiny ** 0.5) / used.sum()
-    variance = jnp.maximum(shares @ squares, jnp.finfo(size.dtype).tiny ** 0.9)
+    # A level, a decay and a ridge were chosen to lower those errors, and an estimated variance
+    # makes them Student's, which takes two more degrees of freedom.
+    count = used.sum().astype(size.dtype)
+    variance = shares @ squares * count / jnp.maximum(count - 5, 1)
+    variance = jnp.maximum(variance, jnp.finfo(size.dtype).tiny ** 0.9)
     return replace(spread, variance=variance)
 
 
