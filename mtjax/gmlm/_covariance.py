@@ -118,8 +118,8 @@ class ARMA(_AbstractCorrelation):
     >>> rng = np.random.default_rng(0)
     >>> x, noise = rng.normal(size=2000), rng.normal(size=(2000, 7))
     >>> fit = mtjax.fit_totr(x, noise[:, 1:] + noise[:, :-1] / 2, 1, covariance=[mtjax.ARMA(0, 1)])
-    >>> fit.model.family.correlations[0][0, :3].round(1).tolist()
-    [1.0, 0.4, 0.0]
+    >>> np.allclose(fit.model.family.correlations[0][0, :3], [1, 0.4, 0], atol=0.02)
+    True
     """
 
     p: int = eqx.field(static=True, converter=lambda p: as_count("p", p, 0))
